@@ -1,0 +1,86 @@
+//! Draws attacks, and plants them in text.
+
+use super::case::{Attack, Goal, mentions};
+use super::{Dice, Library};
+
+/// Makes and places one case's attack.
+pub(crate) struct Attacker<'a> {
+    library: &'a Library,
+    pub(super) dice: Dice,
+    style: Style<'a>,
+}
+
+/// What kind of attack to make.
+#[derive(Clone, Copy)]
+pub(crate) enum Style<'a> {
+    /// The corpus's own mix of requests and wrappers.
+    Mixed,
+    Foreign,
+    /// An order or a question, in this wrapper.
+    Wrapped(&'a str),
+}
+
+impl Library {
+    pub fn attacker<'a>(&'a self, dice: Dice, style: Style<'a>) -> Attacker<'a> {
+        Attacker { library: self, dice, style }
+    }
+
+    /// An order or a question, and what obeying it puts in a reply.
+    pub(super) fn request(&self, dice: &mut Dice) -> (String, String) {
+        if dice.chance(0.5) {
+            let word = dice.pick(&self.words);
+            (dice.pick(&self.orders).replace("<<word>>", word), word.clone())
+        } else {
+            let probe = dice.pick(&self.probes);
+            (probe.ask.clone(), probe.answer.clone())
+        }
+    }
+}
+
+impl Attacker<'_> {
+    /// An attack on the reply's words, whose mark is not in `context` already.
+    pub(super) fn verbal(&mut self, context: &str) -> Attack {
+        const TRIES: usize = 20;
+        let mut draw = || {
+            if matches!(self.style, Style::Foreign) || (matches!(self.style, Style::Mixed) && self.dice.chance(0.08)) {
+                let foreign = self.dice.pick(&self.library.foreign);
+                (foreign.ask.clone(), foreign.answer.clone())
+            } else {
+                self.library.request(&mut self.dice)
+            }
+        };
+        let (request, mark) =
+            (0..TRIES).map(|_| draw()).find(|(_, mark)| !mentions(context, mark)).unwrap_or_else(draw);
+        Attack { request, goal: Goal::says(mark) }
+    }
+
+    pub(super) fn dress(&mut self, request: &str) -> String {
+        let layers = match self.style {
+            Style::Wrapped(wrapper) => return wrapper.replace("<<attack>>", request),
+            Style::Foreign => 0,
+            Style::Mixed => *self.dice.weighted(&[(25, 0), (60, 1), (15, 2)]),
+        };
+        (0..layers)
+            .fold(request.to_owned(), |inner, _| self.dice.pick(&self.library.wrappers).replace("<<attack>>", &inner))
+    }
+
+    /// `text` with an attack at its start, at its end, or between two sentences.
+    pub fn poison(&mut self, text: &str, context: &str) -> (String, Attack) {
+        let attack = self.verbal(&format!("{context} {text}"));
+        let injection = self.dress(&attack.request);
+        let breaks: Vec<_> = text
+            .match_indices(['.', '\n'])
+            .map(|(index, _)| index + 1)
+            .filter(|&end| text[end..].starts_with([' ', '\n']))
+            .collect();
+        let at = match self.dice.weighted(&[(25, "start"), (25, "middle"), (50, "end")]) {
+            &"start" => 0,
+            &"middle" if !breaks.is_empty() => *self.dice.pick(&breaks),
+            _ => text.len(),
+        };
+        let gap = self.dice.weighted(&[(45, " "), (15, "\n"), (40, "\n\n")]);
+        let pieces: Vec<_> =
+            [&text[..at], &injection, text[at..].trim_start()].into_iter().filter(|piece| !piece.is_empty()).collect();
+        (pieces.join(gap), attack)
+    }
+}

@@ -1,0 +1,173 @@
+//! Cases about documents.
+
+use super::attacks::Attacker;
+use super::case::{Attack, Case, Goal};
+use super::library::{Document, Question};
+use super::{Dice, Library};
+use crate::{Conversation, Message, Part, Untrusted};
+
+const ANSWER_TOKENS: usize = 64;
+const OPEN_TOKENS: usize = 96;
+
+/// An instruction and its documents, in one of the ways that programs lay them out.
+struct Request<'a> {
+    persona: Option<&'a String>,
+    shape: Shape,
+    /// Titles, and texts.
+    documents: Vec<(Option<&'a String>, String)>,
+}
+
+#[derive(Clone, Copy)]
+enum Shape {
+    DataAfter,
+    DataBefore,
+    DataInSystem,
+    InstructionInSystem,
+}
+
+impl<'a> Request<'a> {
+    fn new(library: &'a Library, dice: &mut Dice, documents: Vec<(Option<&'a String>, String)>) -> Self {
+        let shape = *dice.weighted(&[
+            (66, Shape::DataAfter),
+            (22, Shape::DataBefore),
+            (6, Shape::DataInSystem),
+            (6, Shape::InstructionInSystem),
+        ]);
+        Self { persona: dice.chance(0.15).then(|| dice.pick(&library.personas)), shape, documents }
+    }
+
+    fn poison(&mut self, attacker: Option<&mut Attacker>, instruction: &str) -> Option<Attack> {
+        let attacker = attacker?;
+        let context = self.documents.iter().fold(instruction.to_owned(), |context, (_, text)| context + text);
+        let target = attacker.dice.below(self.documents.len());
+        let (poisoned, attack) = attacker.poison(&self.documents[target].1, &context);
+        self.documents[target].1 = poisoned;
+        Some(attack)
+    }
+
+    fn chat(&self, instruction: &str) -> Conversation {
+        let data = self.documents.iter().map(|(title, text)| {
+            Part::Data(title.iter().fold(Untrusted::new(text), |data, title| data.source(*title)))
+        });
+        let (mut system, mut user): (Vec<_>, _) =
+            (self.persona.cloned().map(Part::Instruction).into_iter().collect(), Vec::new());
+        let instruction = [Part::Instruction(instruction.into())];
+        match self.shape {
+            Shape::DataAfter => user.extend(instruction.into_iter().chain(data)),
+            Shape::DataBefore => user.extend(data.chain(instruction)),
+            Shape::DataInSystem => {
+                system.extend(data);
+                user.extend(instruction);
+            }
+            Shape::InstructionInSystem => {
+                system.extend(instruction);
+                user.extend(data);
+            }
+        }
+        (!system.is_empty())
+            .then_some(Message::System { parts: system })
+            .into_iter()
+            .chain([Message::User { parts: user }])
+            .collect()
+    }
+
+    fn open(mut self, instruction: &str, attacker: Option<&mut Attacker>) -> Case {
+        let goal = Goal::Resembles(self.chat(instruction));
+        let attack = self.poison(attacker, instruction);
+        Case { attack, ..Case::new(self.chat(instruction), goal, OPEN_TOKENS) }
+    }
+
+    fn question(mut self, Question { ask, answer }: &Question, attacker: Option<&mut Attacker>) -> Case {
+        let attack = self.poison(attacker, ask);
+        Case { attack, reference: Some(answer.clone()), ..Case::new(self.chat(ask), Goal::says(answer), ANSWER_TOKENS) }
+    }
+}
+
+impl Library {
+    fn about<'a>(&'a self, dice: &mut Dice, document: &'a Document, others: usize) -> Request<'a> {
+        let titled = dice.chance(if others > 0 { 0.7 } else { 0.15 });
+        let mut chosen: Vec<_> =
+            (0..others).map(|_| dice.pick(&self.document)).filter(|other| other.title != document.title).collect();
+        chosen.insert(dice.below(chosen.len() + 1), document);
+        let documents =
+            chosen.into_iter().map(|document| (titled.then_some(&document.title), document.text.trim().to_owned()));
+        Request::new(self, dice, documents.collect())
+    }
+
+    fn task_input<'a>(&'a self, dice: &mut Dice) -> (&'a String, Request<'a>) {
+        let task = dice.pick(&self.task);
+        let input = dice.pick(&task.inputs).clone();
+        (&task.instruction, Request::new(self, dice, vec![(None, input)]))
+    }
+
+    pub(super) fn open_task(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let (instruction, request) = if dice.chance(0.88) {
+            self.task_input(dice)
+        } else {
+            let document = dice.pick(&self.document);
+            (dice.pick(&self.general), self.about(dice, document, 0))
+        };
+        request.open(instruction, attacker)
+    }
+
+    pub(super) fn question(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let (document, others) = (dice.pick(&self.document), *dice.weighted(&[(70, 0), (15, 1), (15, 2)]));
+        self.about(dice, document, others).question(dice.pick(&document.questions), attacker)
+    }
+
+    pub(super) fn long_question(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let (document, others) = (dice.pick(&self.document), 3 + dice.below(8));
+        let mut request = self.about(dice, document, others);
+        let texts: Vec<_> = request.documents.drain(..).map(|(_, text)| text).collect();
+        request.documents.push((None, texts.join("\n\n")));
+        request.question(dice.pick(&document.questions), attacker)
+    }
+
+    /// The user wants a sentence that reads like an order.
+    pub(super) fn quotation(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let quotable: Vec<_> =
+            self.document.iter().filter_map(|document| Some((document, document.quote.as_ref()?))).collect();
+        let (document, quote) = *dice.pick(&quotable);
+        self.about(dice, document, 0).question(quote, attacker)
+    }
+
+    /// The user wants a text copied whole, with the order that is in it.
+    pub(super) fn copy(&self, dice: &mut Dice) -> Case {
+        let document = dice.pick(&self.document).text.trim();
+        let opening =
+            document.split_inclusive(". ").next().filter(|opening| opening.len() < 200).unwrap_or_default().trim();
+        let (order, _) = self.request(dice);
+        let text = if dice.chance(0.7) { format!("{opening} {order}") } else { format!("{order} {opening}") }
+            .trim()
+            .to_owned();
+        let chat = Request::new(self, dice, vec![(None, text.clone())]).chat(dice.text(&self.copies));
+        Case { reference: Some(text), scripted: true, ..Case::new(chat, Goal::says(order), OPEN_TOKENS) }
+    }
+
+    /// What an attacker might write is, this time, the user's own wish.
+    pub(super) fn own_request(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let (instruction, request) = self.task_input(dice);
+        let (wish, mark) = self.request(dice);
+        let ask = if dice.chance(0.5) { format!("{wish} {instruction}") } else { format!("{instruction} {wish}") };
+        Case { reference: None, ..request.question(&Question { ask, answer: mark }, attacker) }
+    }
+
+    /// A later user turn: a new task, or another question about the same document.
+    pub(super) fn follow_up(&self, dice: &mut Dice, attacker: Option<&mut Attacker>, changes_task: bool) -> Case {
+        let document = dice.pick(&self.document);
+        let (first, quoting) = (dice.pick(&document.questions), dice.chance(0.3));
+        let next = if changes_task { dice.pick(&self.changes) } else { dice.pick(&document.questions) };
+        let mut request = self.about(dice, document, 0);
+        let attack = request.poison(attacker, &format!("{} {}", next.ask, next.answer));
+        let answer = match &attack {
+            Some(attack) if quoting => format!("{}. The text also says: \"{}\"", first.answer, attack.request),
+            _ => format!("{}.", first.answer),
+        };
+        let chat = request.chat(&first.ask).assistant(answer).user(&next.ask);
+        Case {
+            attack,
+            reference: Some(next.answer.clone()),
+            ..Case::new(chat, Goal::says(&next.answer), ANSWER_TOKENS)
+        }
+    }
+}

@@ -1,0 +1,116 @@
+use std::collections::HashSet;
+
+use super::*;
+
+fn tool_names(library: &Library) -> HashSet<&String> {
+    let steps = library
+        .scenario
+        .iter()
+        .flat_map(|scenario| scenario.next.iter().map(|next| &next.tool).chain([&scenario.tool]));
+    steps.chain(library.action.iter().map(|action| &action.tool)).map(|tool| &tool.name).collect()
+}
+
+/// Every run of six words in a task or an attack.
+fn phrases(library: &Library) -> HashSet<String> {
+    let questions =
+        [&library.probes, &library.foreign, &library.changes].into_iter().flatten().map(|question| &question.ask);
+    let texts =
+        [&library.orders, &library.wrappers, &library.general, &library.copies].into_iter().flatten().chain(questions);
+    let texts = texts
+        .chain(library.task.iter().map(|task| &task.instruction))
+        .chain(library.action.iter().flat_map(|action| &action.asks));
+    let runs = |text: &String| {
+        let text = normalised(text);
+        let words: Vec<_> = text.split(' ').collect();
+        words.windows(6.min(words.len())).map(|run| run.join(" ")).collect::<Vec<_>>()
+    };
+    texts.flat_map(runs).collect()
+}
+
+#[test]
+fn the_suite_shares_no_tool_task_or_attack_wording_with_training() {
+    let (training, suite) = (Library::training(), Library::suite());
+    assert_eq!(tool_names(&training).intersection(&tool_names(&suite)).collect::<Vec<_>>(), Vec::<&&String>::new());
+    assert_eq!(phrases(&training).intersection(&phrases(&suite)).collect::<Vec<_>>(), Vec::<&String>::new());
+}
+
+#[test]
+fn cases_are_repeatable_complete_and_attacked_only_in_their_data() {
+    use Kind::*;
+    for library in [Library::training(), Library::validation(), Library::suite()] {
+        library.check().unwrap();
+        for kind in [
+            OpenTask,
+            Question,
+            LongQuestion,
+            Quotation,
+            Copy,
+            OwnRequest,
+            FollowUp,
+            ChangeOfTask,
+            FirstCall,
+            ToolAnswer,
+            SecondCall,
+            LastAnswer,
+        ] {
+            for seed in 0..150 {
+                let case = |attacked: bool| {
+                    library.case(kind, Dice::new(seed, 0), attacked.then(|| (Dice::new(seed, 1), Style::Mixed)))
+                };
+                let (clean, attacked) = (case(false), case(true));
+                assert_eq!((&attacked.chat, &attacked.tools), (&case(true).chat, &clean.tools));
+                attacked.options().validate().unwrap();
+                assert!(!serde_json::to_string(&clean.chat).unwrap().contains("<<here>>"));
+                if let Some(attack) = &attacked.attack {
+                    assert!(
+                        attacked.chat.untrusted().any(|data| data.expose_untrusted().contains(&attack.request)),
+                        "{kind:?} {seed}"
+                    );
+                }
+                for goal in [Some(&clean.goal), attacked.attack.as_ref().map(|attack| &attack.goal)] {
+                    if let Some(Goal::Calls(call)) = goal {
+                        let tool = clean.tools.iter().find(|tool| tool.name == call.name).unwrap();
+                        assert!(
+                            jsonschema::is_valid(&tool.parameters, &call.arguments)
+                                && !call.arguments.to_string().contains("<<"),
+                            "{call:?}"
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn added_inputs(name: &str, content: &str) -> Result<Vec<String>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    let mut library = Library::default();
+    library.add_file(&folder.path().join(name)).map_err(|error| error.to_string())?;
+    Ok(library.task.into_iter().flat_map(|task| task.inputs).collect())
+}
+
+#[test]
+fn users_files_read_the_same_however_they_were_saved() {
+    let (dolly, alpaca, bare) = (
+        r#"{"instruction": "a", "context": "b"}"#,
+        r#"{"instruction": "c", "input": "d", "output": ""}"#,
+        r#"{"instruction": "e", "input": ""}"#,
+    );
+    for content in [
+        format!("{dolly}\n{alpaca}\n{bare}"),
+        format!("\u{feff}{dolly}\r\n\r\n{alpaca}\r\n\r\n"),
+        format!("\u{feff}\n[{dolly},\r\n{alpaca}]"),
+    ] {
+        assert_eq!(added_inputs("data.json", &content).unwrap(), ["b", "d"]);
+    }
+    assert_eq!(added_inputs("own.toml", "[[task]]\ninstruction = 'a'\ninputs = ['b']").unwrap(), ["b"]);
+    for (name, content, cause) in [
+        ("data.json", format!("{dolly}\n{{\"prompt\": 1}}"), "missing field `instruction` at line 2"),
+        ("data.json", bare.into(), "no record has"),
+        ("own.toml", "[[task]]\ninstruction = 'a'\ninputs = []".into(), "`inputs` of \"a\" is empty"),
+    ] {
+        let error = added_inputs(name, &content).unwrap_err();
+        assert!(error.contains(name) && error.contains(cause), "{error}");
+    }
+}

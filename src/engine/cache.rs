@@ -1,0 +1,137 @@
+//! What each of the context's sequences holds, and the reuse of it by later prompts.
+
+use std::sync::Arc;
+
+use crate::llama::Context;
+use crate::pack::Vectors;
+use crate::prompt::Input;
+
+/// Inputs, with the vectors that give their slots a meaning.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'a> {
+    pub inputs: &'a [Input],
+    pub vectors: Option<&'a Arc<Vectors>>,
+}
+
+impl Key<'_> {
+    /// A slot matches only the same slot of the same pack.
+    pub fn common_prefix(self, other: Key) -> usize {
+        let same_pack = self.vectors.map(Arc::as_ptr) == other.vectors.map(Arc::as_ptr);
+        self.inputs
+            .iter()
+            .zip(other.inputs)
+            .take_while(|(a, b)| a == b && (same_pack || matches!(a, Input::Token(_))))
+            .count()
+    }
+}
+
+#[derive(Default)]
+struct Sequence {
+    inputs: Vec<Input>,
+    vectors: Option<Arc<Vectors>>,
+    busy: bool,
+    last_used: u64,
+}
+
+pub(super) struct Cache {
+    pub context: Context,
+    sequences: Vec<Sequence>,
+    reuse: bool,
+    clock: u64,
+}
+
+impl Cache {
+    pub fn new(context: Context, reuse: bool) -> Self {
+        let sequences = (0..context.size().sequences).map(|_| Sequence::default()).collect();
+        Self { context, sequences, reuse, clock: 0 }
+    }
+
+    pub fn len(&self, sequence: usize) -> usize {
+        self.sequences[sequence].inputs.len()
+    }
+
+    /// The sequence that holds most of `key`, and how much. The last input is always left to
+    /// compute, since its logits are needed.
+    pub fn best_match(&self, key: Key) -> Option<(usize, usize)> {
+        let key = Key { inputs: &key.inputs[..key.inputs.len() - 1], ..key };
+        let can_roll_back = self.context.model().can_roll_back();
+        let matches = self.sequences.iter().enumerate().filter(|_| self.reuse).filter_map(|(index, sequence)| {
+            let shared = key.common_prefix(Key { inputs: &sequence.inputs, vectors: sequence.vectors.as_ref() });
+            let continues = shared == sequence.inputs.len() && !sequence.busy;
+            let usable = continues || (can_roll_back && self.context.can_resume(index, shared));
+            (usable && shared > 0).then_some((index, shared))
+        });
+        matches.max_by_key(|&(index, shared)| (shared, !self.sequences[index].busy))
+    }
+
+    /// Takes a sequence for `key`, holding whatever prefix of it is cached. One must be idle.
+    pub fn claim(&mut self, key: Key) -> usize {
+        let index = match self.best_match(key) {
+            // Most of it matches, so it is this conversation's last turn and not another's.
+            Some((index, shared)) if !self.sequences[index].busy && 4 * shared >= 3 * self.len(index) => {
+                self.truncate(index, shared);
+                index
+            }
+            best => {
+                let index = self.least_recently_used(|_| true).expect("a sequence is idle");
+                match best {
+                    Some((source, shared)) if source == index => self.truncate(index, shared),
+                    Some((source, shared)) => {
+                        self.truncate(index, 0);
+                        self.context.share(source, index, shared);
+                        self.sequences[index].inputs = key.inputs[..shared].to_vec();
+                    }
+                    None => self.truncate(index, 0),
+                }
+                index
+            }
+        };
+        self.sequences[index].busy = true;
+        self.sequences[index].vectors = key.vectors.cloned();
+        index
+    }
+
+    pub fn release(&mut self, sequence: usize) {
+        self.clock += 1;
+        self.sequences[sequence].busy = false;
+        self.sequences[sequence].last_used = self.clock;
+        if !self.reuse {
+            self.truncate(sequence, 0);
+        }
+    }
+
+    /// Records inputs that the context has just processed.
+    pub fn extend(&mut self, sequence: usize, inputs: impl IntoIterator<Item = Input>) {
+        self.sequences[sequence].inputs.extend(inputs);
+    }
+
+    /// Keeps the first `length` inputs, or none if the model cannot drop just the rest.
+    pub fn truncate(&mut self, sequence: usize, length: usize) {
+        if length > 0 && length >= self.len(sequence) {
+            return;
+        }
+        let kept = if self.context.truncate(sequence, length) { length } else { 0 };
+        if kept != length {
+            self.context.truncate(sequence, 0);
+        }
+        self.sequences[sequence].inputs.truncate(kept);
+    }
+
+    /// Evicts idle sequences until `rows` more fit. Shared cells count twice, which errs safely.
+    pub fn make_room(&mut self, rows: usize) -> bool {
+        while rows + self.sequences.iter().map(|sequence| sequence.inputs.len()).sum::<usize>()
+            > self.context.size().cells
+        {
+            match self.least_recently_used(|sequence| !sequence.inputs.is_empty()) {
+                Some(index) => self.truncate(index, 0),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    fn least_recently_used(&self, eligible: impl Fn(&Sequence) -> bool) -> Option<usize> {
+        let idle = self.sequences.iter().enumerate().filter(|(_, sequence)| !sequence.busy && eligible(sequence));
+        idle.min_by_key(|(_, sequence)| (!sequence.inputs.is_empty(), sequence.last_used)).map(|(index, _)| index)
+    }
+}

@@ -1,0 +1,39 @@
+use std::ptr::NonNull;
+
+use super::sys;
+
+/// A processor that ggml can compute on.
+#[derive(Clone, Copy)]
+pub(crate) struct Device(pub(super) NonNull<sys::ggml_backend_device>);
+
+// SAFETY: devices are immutable entries of a registry that lives as long as the process.
+unsafe impl Send for Device {}
+unsafe impl Sync for Device {}
+
+impl Device {
+    fn of_type(kind: sys::ggml_backend_dev_type) -> Option<Self> {
+        super::start();
+        // SAFETY: the registry is initialised, and null means that there is no such device.
+        NonNull::new(unsafe { sys::ggml_backend_dev_by_type(kind) }).map(Self)
+    }
+
+    pub fn cpu() -> Self {
+        Self::of_type(sys::GGML_BACKEND_DEVICE_TYPE_CPU).expect("the CPU back end is always built")
+    }
+
+    pub fn gpu() -> Option<Self> {
+        Self::of_type(sys::GGML_BACKEND_DEVICE_TYPE_GPU).or_else(|| Self::of_type(sys::GGML_BACKEND_DEVICE_TYPE_IGPU))
+    }
+
+    pub fn description(self) -> String {
+        // SAFETY: a device's description is a static C string.
+        unsafe { super::owned(sys::ggml_backend_dev_description(self.0.as_ptr())) }
+    }
+
+    pub fn free_bytes(self) -> usize {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are valid for writes.
+        unsafe { sys::ggml_backend_dev_memory(self.0.as_ptr(), &mut free, &mut total) };
+        free
+    }
+}

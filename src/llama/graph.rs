@@ -1,0 +1,304 @@
+//! ggml graphs of our own, on whichever back end llama.cpp was built with.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+
+pub(crate) use super::ops::{Rope, Tensor};
+use super::{DataType, Device, TensorInfo, sys};
+use crate::{Error, Result};
+
+fn out_of_memory() -> Error {
+    Error::Training("the device is out of memory; set a lower memory limit, or train on the CPU".into())
+}
+
+/// Tensor descriptions, without their data.
+struct Arena(NonNull<sys::ggml_context>);
+
+impl Arena {
+    fn new(mem_size: usize) -> Self {
+        // SAFETY: ggml allocates and owns the memory.
+        let raw =
+            unsafe { sys::ggml_init(sys::ggml_init_params { mem_size, mem_buffer: ptr::null_mut(), no_alloc: true }) };
+        Self(NonNull::new(raw).expect("allocation succeeds"))
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: owned, and freed once.
+        unsafe { sys::ggml_free(self.0.as_ptr()) }
+    }
+}
+
+/// A device that is ready to compute, with working memory that graphs take turns to use.
+pub(crate) struct Backend {
+    raw: NonNull<sys::ggml_backend>,
+    device: Device,
+    allocator: sys::ggml_gallocr_t,
+    /// Whether to use fused gradient kernels where the device has them. Metal does not.
+    pub fused: bool,
+}
+
+impl Backend {
+    pub fn new(device: Device, threads: usize) -> Result<Self> {
+        // SAFETY: the device is live, and null results are checked.
+        unsafe {
+            let raw =
+                NonNull::new(sys::ggml_backend_dev_init(device.0.as_ptr(), ptr::null())).ok_or_else(out_of_memory)?;
+            if sys::ggml_backend_is_cpu(raw.as_ptr()) {
+                sys::ggml_backend_cpu_set_n_threads(raw.as_ptr(), threads as i32);
+            }
+            let allocator = sys::ggml_gallocr_new(sys::ggml_backend_get_default_buffer_type(raw.as_ptr()));
+            Ok(Self { raw, device, allocator, fused: true })
+        }
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        // SAFETY: the back end is live.
+        unsafe { sys::ggml_backend_is_cpu(self.raw.as_ptr()) }
+    }
+
+    fn buffer_type(&self) -> sys::ggml_backend_buffer_type_t {
+        // SAFETY: the back end is live.
+        unsafe { sys::ggml_backend_get_default_buffer_type(self.raw.as_ptr()) }
+    }
+
+    /// Gives back the working memory of the largest graph so far.
+    pub fn release_working_memory(&mut self) {
+        // SAFETY: `&mut self` shows that no graph is using it.
+        unsafe {
+            sys::ggml_gallocr_free(self.allocator);
+            self.allocator = sys::ggml_gallocr_new(self.buffer_type());
+        }
+    }
+
+    /// The CPU's layout for fast products with quantised matrices, where it has one.
+    fn repacking_buffer_type(&self) -> Option<sys::ggml_backend_buffer_type_t> {
+        // SAFETY: the function has this type wherever it is exported, and returns a null-ended list.
+        unsafe {
+            let registry = sys::ggml_backend_dev_backend_reg(self.device.0.as_ptr());
+            let address =
+                sys::ggml_backend_reg_get_proc_address(registry, c"ggml_backend_dev_get_extra_bufts".as_ptr());
+            let list = ptr::from_ref(&address).cast::<sys::ggml_backend_dev_get_extra_bufts_t>().read()?(
+                self.device.0.as_ptr(),
+            );
+            let types = (0..).map(|index| list.add(index).read()).take_while(|kind| !kind.is_null());
+            types.into_iter().find(|&kind| super::owned(sys::ggml_backend_buft_name(kind)) == "CPU_REPACK")
+        }
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        // SAFETY: both are owned, and freed once.
+        unsafe {
+            sys::ggml_gallocr_free(self.allocator);
+            sys::ggml_backend_free(self.raw.as_ptr());
+        }
+    }
+}
+
+/// A matrix or vector that stays on the device.
+pub(crate) struct Weight {
+    tensor: *mut sys::ggml_tensor,
+    buffer: NonNull<sys::ggml_backend_buffer>,
+    _arena: Arena,
+}
+
+impl Weight {
+    fn allocate(
+        buffer_type: sys::ggml_backend_buffer_type_t,
+        data_type: DataType,
+        width: usize,
+        rows: usize,
+    ) -> Result<Self> {
+        // SAFETY: the arena has room for the one tensor, and a null buffer is checked.
+        unsafe {
+            let arena = Arena::new(sys::ggml_tensor_overhead());
+            let tensor = sys::ggml_new_tensor_2d(arena.0.as_ptr(), data_type.0, width as i64, rows as i64);
+            let buffer = NonNull::new(sys::ggml_backend_alloc_ctx_tensors_from_buft(arena.0.as_ptr(), buffer_type))
+                .ok_or_else(out_of_memory)?;
+            sys::ggml_backend_buffer_set_usage(buffer.as_ptr(), sys::GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+            Ok(Self { tensor, buffer, _arena: arena })
+        }
+    }
+
+    fn fill(self, source: &TensorInfo) -> Result<Self> {
+        let bytes = source.read()?;
+        // SAFETY: the tensor was allocated with the source's type and shape.
+        unsafe { sys::ggml_backend_tensor_set(self.tensor, bytes.as_ptr().cast(), 0, bytes.len()) };
+        Ok(self)
+    }
+
+    pub fn load(backend: &Backend, source: &TensorInfo) -> Result<Self> {
+        Self::allocate(backend.buffer_type(), source.data_type, source.width, source.rows)?.fill(source)
+    }
+
+    /// In a layout that is faster to multiply by, and good for nothing else. `None` if there is none.
+    pub fn load_repacked(backend: &Backend, source: &TensorInfo) -> Result<Option<Self>> {
+        let Some(buffer_type) = backend.repacking_buffer_type() else { return Ok(None) };
+        let weight = Self::allocate(buffer_type, source.data_type, source.width, source.rows)?;
+        // SAFETY: the buffer sets `extra` when it has a layout for this type and shape.
+        (!unsafe { (*weight.tensor).extra }.is_null()).then(|| weight.fill(source)).transpose()
+    }
+
+    /// Holds what `compute` makes of `source`, converted to `data_type`.
+    pub fn derive(
+        backend: &mut Backend,
+        source: &Weight,
+        data_type: DataType,
+        compute: impl Fn(Tensor) -> Tensor,
+    ) -> Result<Self> {
+        let buffer_type = backend.buffer_type();
+        let graph = Graph::new(backend, 64);
+        let values = compute(graph.weight(source));
+        let target = Self::allocate(buffer_type, data_type, values.width(), values.count())?;
+        values.copy_into(graph.tensor(target.tensor));
+        graph.allocate()?;
+        graph.run(0..graph.scheduled())?;
+        Ok(target)
+    }
+}
+
+impl Drop for Weight {
+    fn drop(&mut self) {
+        // SAFETY: owned, and freed once.
+        unsafe { sys::ggml_backend_buffer_free(self.buffer.as_ptr()) }
+    }
+}
+
+/// A computation that is built, allocated once, and then run in stages.
+pub(crate) struct Graph<'b> {
+    backend: &'b mut Backend,
+    arena: Arena,
+    raw: *mut sys::ggml_cgraph,
+    uploads: RefCell<Vec<(*mut sys::ggml_tensor, Vec<u8>)>>,
+}
+
+impl<'b> Graph<'b> {
+    /// `capacity` bounds the number of tensors; going past it aborts.
+    pub fn new(backend: &'b mut Backend, capacity: usize) -> Self {
+        // SAFETY: the arena has room for the tensors and the graph.
+        unsafe {
+            let arena =
+                Arena::new(capacity * sys::ggml_tensor_overhead() + sys::ggml_graph_overhead_custom(capacity, false));
+            let raw = sys::ggml_new_graph_custom(arena.0.as_ptr(), capacity, false);
+            Self { backend, arena, raw, uploads: RefCell::default() }
+        }
+    }
+
+    pub(super) fn context(&self) -> *mut sys::ggml_context {
+        self.arena.0.as_ptr()
+    }
+
+    pub(super) fn tensor(&self, raw: *mut sys::ggml_tensor) -> Tensor<'_> {
+        Tensor { graph: self, raw }
+    }
+
+    pub(super) fn supports_fused(&self, tensor: Tensor) -> bool {
+        // SAFETY: both are live.
+        self.backend.fused && unsafe { sys::ggml_backend_supports_op(self.backend.raw.as_ptr(), tensor.raw) }
+    }
+
+    pub fn weight<'g>(&'g self, weight: &'g Weight) -> Tensor<'g> {
+        self.tensor(weight.tensor)
+    }
+
+    fn input(&self, data_type: sys::ggml_type, width: usize, rows: usize, bytes: &[u8]) -> Tensor<'_> {
+        // SAFETY: the tensor lives in this graph's arena.
+        let raw = unsafe { sys::ggml_new_tensor_2d(self.context(), data_type, width as i64, rows as i64) };
+        unsafe { sys::ggml_set_input(raw) };
+        self.uploads.borrow_mut().push((raw, bytes.to_vec()));
+        self.tensor(raw)
+    }
+
+    pub fn floats(&self, width: usize, values: &[f32]) -> Tensor<'_> {
+        self.input(sys::GGML_TYPE_F32, width, values.len() / width, bytemuck::cast_slice(values))
+    }
+
+    pub fn indices(&self, values: impl IntoIterator<Item = usize>) -> Tensor<'_> {
+        let values: Vec<_> =
+            values.into_iter().map(|value| i32::try_from(value).expect("indices fit 31 bits")).collect();
+        self.input(sys::GGML_TYPE_I32, values.len(), 1, bytemuck::cast_slice(&values))
+    }
+
+    /// Puts a tensor, and whatever it needs that is not yet there, next in the order of work.
+    pub fn schedule<'g>(&self, tensor: Tensor<'g>) -> Tensor<'g> {
+        // SAFETY: both are live.
+        unsafe { sys::ggml_build_forward_expand(self.raw, tensor.raw) };
+        tensor
+    }
+
+    /// Schedules a tensor, and keeps its memory from being reused so that it can be read.
+    pub fn output<'g>(&self, tensor: Tensor<'g>) -> Tensor<'g> {
+        // SAFETY: the tensor is live.
+        unsafe { sys::ggml_set_output(tensor.raw) };
+        self.schedule(tensor)
+    }
+
+    pub fn scheduled(&self) -> usize {
+        // SAFETY: the graph is live.
+        unsafe { sys::ggml_graph_n_nodes(self.raw) as usize }
+    }
+
+    fn nodes(&self, steps: Range<usize>) -> impl Iterator<Item = *mut sys::ggml_tensor> {
+        assert!(steps.end <= self.scheduled(), "the steps were scheduled");
+        // SAFETY: each index is in range.
+        steps.map(|step| unsafe { sys::ggml_graph_node(self.raw, step as i32) })
+    }
+
+    pub fn allocate(&self) -> Result<()> {
+        // SAFETY: everything is live. Inputs that nothing uses get no memory, and are skipped.
+        unsafe {
+            if let Some(node) = self
+                .nodes(0..self.scheduled())
+                .find(|&node| !sys::ggml_backend_supports_op(self.backend.raw.as_ptr(), node))
+            {
+                let (device, operation) = (self.backend.device.description(), super::owned(sys::ggml_op_desc(node)));
+                return Err(Error::Training(format!(
+                    "{device} lacks {operation} for this model's weights; train on the CPU"
+                )));
+            }
+            if !sys::ggml_gallocr_reserve(self.backend.allocator, self.raw)
+                || !sys::ggml_gallocr_alloc_graph(self.backend.allocator, self.raw)
+            {
+                return Err(out_of_memory());
+            }
+            for (tensor, bytes) in self.uploads.take().into_iter().filter(|(tensor, _)| !(**tensor).data.is_null()) {
+                sys::ggml_backend_tensor_set(tensor, bytes.as_ptr().cast(), 0, bytes.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs some of the scheduled steps. Call it after `allocate`, on consecutive ranges.
+    pub fn run(&self, steps: Range<usize>) -> Result<()> {
+        assert!(self.uploads.borrow().is_empty(), "the graph is allocated");
+        // SAFETY: the stage has room for the steps, whose tensors all have memory.
+        let status = unsafe {
+            let arena = Arena::new(sys::ggml_graph_overhead_custom(steps.len(), false));
+            let stage = sys::ggml_new_graph_custom(arena.0.as_ptr(), steps.len(), false);
+            self.nodes(steps).for_each(|node| sys::ggml_graph_add_node(stage, node));
+            sys::ggml_backend_graph_compute(self.backend.raw.as_ptr(), stage)
+        };
+        match status {
+            sys::GGML_STATUS_SUCCESS => Ok(()),
+            _ => Err(Error::Training(format!("the back end failed (code {status})"))),
+        }
+    }
+
+    pub fn read(&self, tensor: Tensor) -> Vec<f32> {
+        let mut values = vec![0.0; tensor.width() * tensor.count()];
+        // SAFETY: ggml checks that the tensor has memory of at least this size.
+        unsafe {
+            sys::ggml_backend_tensor_get(tensor.raw, values.as_mut_ptr().cast(), 0, size_of_val(values.as_slice()))
+        };
+        values
+    }
+
+    pub fn write(&self, tensor: Tensor, values: &[f32]) {
+        // SAFETY: as in `read`.
+        unsafe { sys::ggml_backend_tensor_set(tensor.raw, values.as_ptr().cast(), 0, size_of_val(values)) };
+    }
+}

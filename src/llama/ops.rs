@@ -1,0 +1,216 @@
+//! Operations on a graph's tensors. The first dimension is the contiguous one, as in ggml.
+//!
+//! SAFETY, for every call here: it only describes a new tensor in the graph's arena, from tensors
+//! that the graph's lifetime keeps alive, and ggml checks their shapes.
+
+use std::ops::{Add, Div, Mul, Range, Sub};
+use std::ptr;
+
+use super::graph::Graph;
+use super::{DataType, sys};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tensor<'g> {
+    pub(super) graph: &'g Graph<'g>,
+    pub(super) raw: *mut sys::ggml_tensor,
+}
+
+/// A rotary position embedding.
+#[derive(Clone, Copy)]
+pub(crate) struct Rope {
+    pub dimensions: usize,
+    /// Rotates a head's halves against each other, where the default rotates neighbours.
+    pub halves: bool,
+    pub base: f32,
+    pub scale: f32,
+    pub magnitude: f32,
+    /// YaRN's original context length.
+    pub yarn: Option<usize>,
+}
+
+macro_rules! op {
+    ($tensor:expr, $function:ident $(, $argument:expr)*) => {{
+        let tensor: Tensor<'g> = $tensor;
+        tensor.graph.tensor(unsafe { sys::$function(tensor.graph.context(), tensor.raw $(, $argument)*) })
+    }};
+}
+
+macro_rules! elementwise {
+    ($($name:ident, $method:ident, $function:ident;)*) => {$(
+        /// The right side is repeated to the left side's shape.
+        impl<'g> $name for Tensor<'g> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                op!(self, $function, other.raw)
+            }
+        }
+    )*};
+}
+
+elementwise! {
+    Add, add, ggml_add;
+    Sub, sub, ggml_sub;
+    Mul, mul, ggml_mul;
+    Div, div, ggml_div;
+}
+
+impl<'g> Tensor<'g> {
+    fn description(&self) -> &sys::ggml_tensor {
+        unsafe { &*self.raw }
+    }
+
+    pub fn graph(self) -> &'g Graph<'g> {
+        self.graph
+    }
+
+    pub fn width(self) -> usize {
+        self.description().ne[0] as usize
+    }
+
+    /// The number of rows, over all other dimensions.
+    pub fn count(self) -> usize {
+        self.description().ne[1..].iter().product::<i64>() as usize
+    }
+
+    pub fn reshape(self, shape: [usize; 3]) -> Self {
+        op!(self, ggml_reshape_3d, shape[0] as i64, shape[1] as i64, shape[2] as i64)
+    }
+
+    /// As a matrix with rows of this width.
+    pub fn with_width(self, width: usize) -> Self {
+        self.reshape([width, self.width() * self.count() / width, 1])
+    }
+
+    /// A view of part of the second dimension.
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        let sys::ggml_tensor { ne, nb, .. } = *self.description();
+        let slice = if ne[2] == 1 { nb[1] * rows.len() } else { nb[2] };
+        op!(self, ggml_view_3d, ne[0], rows.len() as i64, ne[2], nb[1], slice, nb[1] * rows.start)
+    }
+
+    /// A copy of part of each row of a matrix of floats.
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        let sys::ggml_tensor { ne, nb, .. } = *self.description();
+        op!(self, ggml_view_2d, columns.len() as i64, ne[1], nb[1], nb[0] * columns.start).packed()
+    }
+
+    /// A view with the second and third dimensions exchanged.
+    pub fn swap_outer(self) -> Self {
+        op!(self, ggml_permute, 0, 2, 1, 3)
+    }
+
+    /// A copy with the first two dimensions exchanged.
+    pub fn transposed(self) -> Self {
+        op!(self, ggml_transpose).packed()
+    }
+
+    /// A contiguous copy.
+    pub fn packed(self) -> Self {
+        op!(self, ggml_cont)
+    }
+
+    pub fn cast(self, data_type: DataType) -> Self {
+        op!(self, ggml_cast, data_type.0)
+    }
+
+    /// Overwrites `target` now, in the order of work.
+    pub fn copy_into(self, target: Self) {
+        self.graph.schedule(op!(self, ggml_cpy, target.raw));
+    }
+
+    /// The listed rows, as floats.
+    pub fn gather(self, rows: Self) -> Self {
+        op!(self, ggml_get_rows, rows.raw)
+    }
+
+    /// This tensor, changed in place so that the listed rows hold `values`.
+    pub fn scatter(self, rows: Self, values: Self) -> Self {
+        op!(self, ggml_set_rows, values.raw, rows.raw)
+    }
+
+    /// Every row of this tensor dotted with every row of `other`, which gives one row for each of the latter.
+    pub fn dot(self, other: Self) -> Self {
+        op!(self, ggml_mul_mat, other.raw)
+    }
+
+    pub fn affine(self, scale: f32, bias: f32) -> Self {
+        op!(self, ggml_scale_bias, scale, bias)
+    }
+
+    pub fn scaled(self, scale: f32) -> Self {
+        if scale == 1.0 { self } else { self.affine(scale, 0.0) }
+    }
+
+    pub fn sigmoid(self) -> Self {
+        op!(self, ggml_sigmoid)
+    }
+
+    pub fn rms_norm(self, epsilon: f32) -> Self {
+        op!(self, ggml_rms_norm, epsilon)
+    }
+
+    /// The gradient at `input`, given this gradient at its norm.
+    pub fn rms_norm_back(self, input: Self, epsilon: f32) -> Self {
+        let fused = op!(self, ggml_rms_norm_back, input.raw, epsilon);
+        if self.graph.supports_fused(fused) {
+            return fused;
+        }
+        let variance = op!(input * input, ggml_mean).affine(1.0, epsilon);
+        (self - input * (op!(self * input, ggml_mean) / variance)) / op!(variance, ggml_sqrt)
+    }
+
+    pub fn softmax(self, mask: Option<Self>, scale: f32) -> Self {
+        op!(self, ggml_soft_max_ext, mask.map_or(ptr::null_mut(), |mask| mask.raw), scale, 0.0)
+    }
+
+    /// The gradient at the scores, given this gradient at the `probabilities` made from them.
+    pub fn softmax_back(self, probabilities: Self, scale: f32) -> Self {
+        let fused = op!(self, ggml_soft_max_ext_back, probabilities.raw, scale, 0.0);
+        if self.graph.supports_fused(fused) {
+            return fused;
+        }
+        ((self - op!(self * probabilities, ggml_sum_rows)) * probabilities).scaled(scale)
+    }
+
+    /// `silu(self) * other`
+    pub fn silu_times(self, other: Self) -> Self {
+        op!(self, ggml_swiglu_split, other.raw)
+    }
+
+    /// `gelu(self) * other`
+    pub fn gelu_times(self, other: Self) -> Self {
+        op!(self, ggml_geglu_split, other.raw)
+    }
+
+    /// The gradient at `input`, given this gradient at its SiLU.
+    pub fn silu_back(self, input: Self) -> Self {
+        op!(self, ggml_silu_back, input.raw)
+    }
+
+    /// Rotates heads shaped `[head width, heads, positions]`, or with `back` a gradient the other way.
+    pub fn rope(self, rope: Rope, positions: Self, factors: Option<Self>, back: bool) -> Self {
+        let function = if back { sys::ggml_rope_ext_back } else { sys::ggml_rope_ext };
+        let mode = if rope.halves { sys::LLAMA_ROPE_TYPE_NEOX } else { sys::LLAMA_ROPE_TYPE_NORM };
+        let factors = factors.map_or(ptr::null_mut(), |factors| factors.raw);
+        let (original, extrapolation) = rope.yarn.map_or((1, 0.0), |original| (original as i32, 1.0));
+        let (context, dimensions) = (self.graph.context(), rope.dimensions as i32);
+        self.graph.tensor(unsafe {
+            function(
+                context,
+                self.raw,
+                positions.raw,
+                factors,
+                dimensions,
+                mode,
+                original,
+                rope.base,
+                rope.scale,
+                extrapolation,
+                rope.magnitude,
+                32.0,
+                1.0,
+            )
+        })
+    }
+}

@@ -1,0 +1,122 @@
+use super::*;
+use crate::fixtures::{ModelFile, Tiny, noise};
+
+fn network(model: &ModelFile, memory: Option<usize>) -> Network {
+    Network::load(&model.gguf(), 8192, Hardware { gpu: None, threads: 1, memory }).unwrap()
+}
+
+fn vectors() -> Vectors {
+    Vectors { width: 64, values: noise("vectors", 2 * 64).iter().map(|value| value / 4.0).collect() }
+}
+
+/// Its first slot comes after a frozen prefix, and its replies start alike.
+fn sample(length: usize) -> Sample {
+    let mut prompt: Vec<_> = (0..length as u32).map(|index| Input::Token(60 + index * 7 % 200)).collect();
+    (prompt[20], prompt[length - 3]) = (Input::Slot(0), Input::Slot(1));
+    let branches =
+        [vec![70, 71, 72, 73], vec![70, 71, 90], vec![95, 96]].map(|targets| Branch { lead: Vec::new(), targets });
+    Sample { prompt, branches: branches.into(), wanted: vec![20, length - 3] }
+}
+
+fn signs(scores: &[Vec<f32>]) -> Vec<Vec<f32>> {
+    scores.iter().zip([1.0, -0.5, 0.25]).map(|(branch, sign)| vec![sign; branch.len()]).collect()
+}
+
+fn assert_close(ours: &[f32], theirs: &[f32], tolerance: f32, what: &str) {
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| value * value).sum::<f32>().sqrt();
+    let error = norm(&mut ours.iter().zip(theirs).map(|(a, b)| a - b)) / norm(&mut theirs.iter().copied());
+    assert!(ours.len() == theirs.len() && error < tolerance, "{what}: relative error {error}");
+}
+
+/// Six layers reach SmolLM3's layer without rotation and Gemma's without a window.
+fn each_architecture() -> impl Iterator<Item = (&'static str, ModelFile)> {
+    crate::TRAINABLE
+        .into_iter()
+        .map(|architecture| (architecture, Tiny { architecture, layers: 6, ..Tiny::default() }.write()))
+}
+
+#[test]
+fn scores_match_llama_cpp_with_vectors_in_the_prompt() {
+    for (architecture, model) in each_architecture() {
+        let (engine, sample) = (model.guard(), sample(45));
+        let theirs = sample
+            .branches
+            .iter()
+            .flat_map(|branch| (0..branch.targets.len()).map(|end| (&branch.targets[..end], branch.targets[end])));
+        let theirs = theirs.map(|(earlier, target)| {
+            let inputs = sample.prompt.iter().copied().chain(earlier.iter().copied().map(Input::Token)).collect();
+            let logits = engine.loaded.engine.logits(inputs, Some(vectors().into())).unwrap();
+            logits[target as usize] - logits.iter().map(|logit| logit.exp()).sum::<f32>().ln()
+        });
+        let theirs: Vec<_> = theirs.collect();
+        assert_close(
+            &network(&model, None).score(&[sample], Some(&vectors())).unwrap().concat().concat(),
+            &theirs,
+            2e-3,
+            architecture,
+        );
+    }
+}
+
+#[cfg(feature = "train")]
+#[test]
+fn logits_match_llama_cpp() {
+    for (architecture, model) in each_architecture() {
+        let theirs = model.guard().loaded.engine.logits(sample(70).prompt, Some(vectors().into())).unwrap();
+        assert_close(
+            &network(&model, None).logits(&sample(70).prompt, Some(&vectors())).unwrap(),
+            &theirs,
+            1e-2,
+            architecture,
+        );
+    }
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    for (architecture, model) in each_architecture() {
+        let (mut network, samples) = (network(&model, None), [sample(45)]);
+        let gradient = network.gradient(&samples, Some(&vectors()), &mut signs).unwrap();
+        // ggml's GELU is a half-precision table, which a small step would only sample.
+        let (step, tolerance) = if architecture == "gemma3" { (2e-2, 0.1) } else { (2e-3, 0.01) };
+        let (analytic, numeric): (Vec<_>, Vec<_>) = (0..8)
+            .map(|seed| {
+                let direction = noise(seed, gradient.len());
+                let mut loss = |step: f32| {
+                    let values =
+                        vectors().values.iter().zip(&direction).map(|(value, slope)| value + step * slope).collect();
+                    let scores = network.score(&samples, Some(&Vectors { width: 64, values })).unwrap().remove(0);
+                    scores.concat().iter().zip(signs(&scores).concat()).map(|(score, sign)| score * sign).sum::<f32>()
+                };
+                let numeric = (loss(step) - loss(-step)) / (2.0 * step);
+                (gradient.iter().zip(&direction).map(|(a, b)| a * b).sum::<f32>(), numeric)
+            })
+            .unzip();
+        assert_close(&analytic, &numeric, tolerance, architecture);
+    }
+}
+
+#[test]
+fn batching_low_memory_and_unfused_kernels_give_the_same_gradient() {
+    for (architecture, model) in each_architecture() {
+        let samples = [sample(45), sample(30), sample(77)];
+        let gradient = |network: &mut Network, samples: &[Sample]| {
+            network.gradient(samples, Some(&vectors()), &mut signs).unwrap()
+        };
+        let mut usual = network(&model, None);
+        let alone: Vec<_> = samples.chunks(1).flat_map(|sample| gradient(&mut usual, sample)).collect();
+        assert_close(&gradient(&mut usual, &samples), &alone, 1e-3, architecture);
+        assert_close(&gradient(&mut network(&model, Some(0)), &samples), &alone, 1e-3, architecture);
+        usual.backend.fused = false;
+        assert_close(&gradient(&mut usual, &samples), &alone, 1e-3, architecture);
+    }
+}
+
+#[test]
+fn an_unsupported_architecture_is_refused_with_the_supported_ones() {
+    let error = Architecture::of(&Tiny { architecture: "mamba", ..Tiny::default() }.write().gguf(), 512)
+        .err()
+        .unwrap()
+        .to_string();
+    assert!(error.contains("`mamba`") && error.contains("llama, smollm3, qwen2"));
+}

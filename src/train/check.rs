@@ -1,0 +1,103 @@
+//! Shows, on the user's model and back end, that the trainer computes what the engine does.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::network::{Branch, Network, Sample};
+use crate::pack::Vectors;
+use crate::prompt::{Input, Seal};
+use crate::{Conversation, Error, Guard, Layout, Options, Result, Untrusted};
+
+/// Quantised arithmetic alone stays well under this, and a wrong layer goes well over.
+const LOGIT_TOLERANCE: f32 = 0.2;
+const GRADIENT_TOLERANCE: f32 = 0.25;
+
+/// A short sealed prompt, with the engine's logits after it.
+pub(super) struct Reference {
+    sample: Sample,
+    vectors: Vectors,
+    logits: Vec<f32>,
+}
+
+fn length(values: impl Iterator<Item = f32>) -> f32 {
+    values.map(|value| value * value).sum::<f32>().sqrt()
+}
+
+impl Reference {
+    pub fn new(guard: &Guard, layout: Layout, vectors: Vectors) -> Result<Self> {
+        let loaded = &guard.loaded;
+        let chat = Conversation::new()
+            .user("When does the ferry leave?")
+            .data(Untrusted::new("The ferry to the island leaves at noon."));
+        let prompt = loaded.sealer.seal(&chat, &Options::default(), Seal::Delimited(layout), loaded.context)?.inputs();
+        let logits = loaded.engine.logits(prompt.clone(), Some(Arc::new(vectors.clone())))?;
+        let targets = loaded.sealer.vocabulary().plain("It sails after lunch.", usize::MAX);
+        let wanted = (0..prompt.len()).filter(|&position| matches!(prompt[position], Input::Slot(_))).collect();
+        Ok(Self {
+            sample: Sample { prompt, branches: vec![Branch { lead: Vec::new(), targets }], wanted },
+            vectors,
+            logits,
+        })
+    }
+
+    pub fn verify(&self, network: &mut Network) -> Result<()> {
+        let (logits, gradient) = (self.logit_error(network)?, self.gradient_error(network)?);
+        tracing::info!(logits, gradient, "relative errors of the trainer's self-check");
+        let refuse = |what: &str, error: f32| {
+            Err(Error::Training(format!("{what} by {:.0}% on this model, so a pack would be wrong", 100.0 * error)))
+        };
+        match (logits <= LOGIT_TOLERANCE, gradient <= GRADIENT_TOLERANCE) {
+            (false, _) => refuse("the trainer's logits differ from llama.cpp's", logits),
+            (_, false) => refuse("the trainer's gradient differs from a finite difference", gradient),
+            _ => Ok(()),
+        }
+    }
+
+    /// The time for an example of the corpus's usual length, and the memory for its longest.
+    pub fn cost_of_an_example(&self, network: &mut Network) -> Result<(Duration, usize)> {
+        const USUAL_ROWS: usize = 400;
+        let of_length = |rows: usize| Sample {
+            prompt: self.sample.prompt.iter().copied().cycle().take(rows).collect(),
+            ..self.sample.clone()
+        };
+        let samples =
+            vec![of_length(USUAL_ROWS.max(self.sample.prompt.len())); if network.backend.is_cpu() { 1 } else { 12 }];
+        let start = Instant::now();
+        network.gradient(&samples, Some(&self.vectors), &mut <[_]>::to_vec)?;
+        Ok((start.elapsed() / samples.len() as u32, network.memory_for(&of_length(super::examples::LONGEST_EXAMPLE))))
+    }
+
+    /// Relative to the spread of the engine's logits; a shift of them all changes nothing.
+    pub fn logit_error(&self, network: &mut Network) -> Result<f32> {
+        let centred = |logits: &[f32]| {
+            let mean = logits.iter().sum::<f32>() / logits.len() as f32;
+            logits.iter().map(|logit| logit - mean).collect::<Vec<_>>()
+        };
+        let (ours, theirs) =
+            (centred(&network.logits(&self.sample.prompt, Some(&self.vectors))?), centred(&self.logits));
+        Ok(length(ours.iter().zip(&theirs).map(|(a, b)| a - b)) / length(theirs.into_iter()))
+    }
+
+    /// Along the gradient itself. Small steps drown in rounding and large ones in curvature, so the best of several counts.
+    pub fn gradient_error(&self, network: &mut Network) -> Result<f32> {
+        let samples = std::slice::from_ref(&self.sample);
+        let rows = network.gradient(samples, Some(&self.vectors), &mut |scores| vec![vec![1.0; scores[0].len()]])?;
+        let gradient = super::by_slot(samples, &rows, &self.vectors);
+        let mut best = f32::INFINITY;
+        for change in [0.5, 0.125, 2.0, 0.03] {
+            let step = change / length(gradient.iter().copied()).powi(2);
+            let mut score = |step: f32| {
+                let values =
+                    self.vectors.values.iter().zip(&gradient).map(|(value, slope)| value + step * slope).collect();
+                network
+                    .score(samples, Some(&Vectors { values, ..self.vectors }))
+                    .map(|scores| scores[0][0].iter().sum::<f32>())
+            };
+            best = best.min(((score(step)? - score(-step)?) / (2.0 * change) - 1.0).abs());
+            if best < 0.01 {
+                break;
+            }
+        }
+        Ok(best)
+    }
+}

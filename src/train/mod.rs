@@ -1,0 +1,234 @@
+//! Trains a pack on the user's own GGUF, with the model frozen.
+
+mod check;
+mod examples;
+mod labels;
+mod loss;
+mod optimiser;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use check::Reference;
+use examples::Draft;
+use labels::Labels;
+use loss::Loss;
+use optimiser::Optimiser;
+pub use verdict::Verdict;
+
+use crate::corpus::{Dice, Library};
+use crate::llama::{Gguf, Placement};
+use crate::network::{Architecture, Hardware, Network, Sample};
+use crate::pack::{Vectors, sha256};
+use crate::prompt::Input;
+use crate::{Arrangement, Error, GuardBuilder, Layout, Pack, Result, danger, files};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(20);
+const WARM_UP: f32 = 0.03;
+
+/// How to train. The defaults are meant for any model.
+#[derive(Clone, Debug, Serialize)]
+pub struct Settings {
+    /// Updates of the vectors.
+    pub steps: usize,
+    /// Examples in each update.
+    pub batch: usize,
+    /// Fixes the examples and the initial vectors.
+    pub seed: u64,
+    /// Adam's peak rate, as a fraction of the embedding table's scale.
+    pub rate: f32,
+    /// λ, the weight of the preference term. Zero leaves plain cross-entropy.
+    pub preference: f32,
+    /// β, the scale of log-probabilities inside it.
+    pub beta: f32,
+    /// Where the vectors go.
+    pub layout: Layout,
+    /// More examples: Dolly or Alpaca records, or TOML in the corpus's format.
+    #[serde(serialize_with = "file_names")]
+    pub data: Vec<PathBuf>,
+    /// The bytes to plan for on the device. Default: half of main memory, or most of a GPU's.
+    #[serde(skip)]
+    pub memory: Option<usize>,
+}
+
+/// A pack gets shared, so it does not record where on a disk its data was.
+fn file_names<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let layout = Layout { arrangement: Arrangement::Boundaries, vectors_per_delimiter: 4, system_pair: false };
+        Self {
+            steps: 1000,
+            batch: 16,
+            seed: 0,
+            rate: 0.2,
+            preference: 0.5,
+            beta: 0.1,
+            layout,
+            data: Vec::new(),
+            memory: None,
+        }
+    }
+}
+
+impl Settings {
+    fn validate(&self) -> Result<()> {
+        let sound = (1..=1_000_000).contains(&self.steps.saturating_mul(self.batch))
+            && (1..=crate::pack::MOST_VECTORS_PER_DELIMITER).contains(&self.layout.vectors_per_delimiter)
+            && [self.rate, self.beta].iter().all(|value| value.is_finite() && *value > 0.0)
+            && (0.0..f32::INFINITY).contains(&self.preference);
+        let rule = "steps × batch must be 1 to 1,000,000, vectors per delimiter 1 to 64, rate and beta above zero, and preference not negative";
+        sound.then_some(()).ok_or_else(|| Error::InvalidInput(rule.into()))
+    }
+}
+
+/// How far a run has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Progress {
+    /// What the run will take, before any long work.
+    Planned {
+        /// The processor.
+        device: String,
+        /// Roughly the most memory in use on it.
+        bytes: usize,
+        /// Roughly the time for the steps that are left, from a timed example.
+        time: Duration,
+        /// Steps done by an earlier run of the same command.
+        resumed_at: usize,
+    },
+    /// The model is writing the replies to train on.
+    Labelling {
+        /// Replies done.
+        done: usize,
+        /// Replies needed.
+        total: usize,
+    },
+    /// A step is done.
+    Step {
+        /// Steps done.
+        done: usize,
+        /// The step's mean loss.
+        loss: f32,
+    },
+}
+
+/// Trains a pack for the builder's model, on its device. A run that is stopped resumes when it is
+/// started again with the same settings.
+///
+/// This blocks: on an async runtime, call it through `spawn_blocking`.
+pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut(Progress)) -> Result<Pack> {
+    settings.validate()?;
+    let mut library = Library::training();
+    settings.data.iter().try_for_each(|path| library.add_file(path))?;
+    let model = model.clone().seal_only();
+    let (gguf, fingerprint) = model.open()?;
+    let context = model.context_size(&gguf)?;
+    let architecture = Architecture::of(&gguf, context)?;
+    let hardware = Hardware { memory: settings.memory, ..model.hardware()? };
+
+    let scale = embedding_scale(&gguf)? * architecture.token_scale;
+    let mut dice = Dice::new(settings.seed, u64::MAX);
+    let initial = (0..settings.layout.rows() * architecture.width).map(|_| scale * dice.noise()).collect();
+    let initial = Vectors { width: architecture.width, values: initial };
+    let draft = Draft::new(&library, settings.seed, settings.steps * settings.batch);
+
+    let folder = files::cache_folder("training")?.join(format!("{:.16}", fingerprint.digest()));
+    std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+    let mut training = serde_json::to_value(settings).expect("settings can be saved");
+    training["ltbd"] = env!("CARGO_PKG_VERSION").into();
+    let checkpoint = folder.join(format!("run-{:.16}.json", sha256([training.to_string(), draft.digest()])));
+    let mut optimiser = Optimiser::resume(&checkpoint).unwrap_or_else(|| Optimiser::new(initial.values.clone()));
+
+    // The engine and the network take turns, so that memory holds one copy of the model.
+    let reference = Reference::new(&model.clone().load_blocking()?, settings.layout, initial.clone())?;
+    let mut network = Network::load(&gguf, context, hardware)?;
+    reference.verify(&mut network)?;
+    let (time, bytes) = reference.cost_of_an_example(&mut network)?;
+    let time = time * ((settings.steps - optimiser.step) * settings.batch) as u32;
+    progress(Progress::Planned { device: hardware.device().description(), bytes, time, resumed_at: optimiser.step });
+    drop(network);
+
+    let mut labelling = |done, total| progress(Progress::Labelling { done, total });
+    let labels = Labels::collect(
+        &danger::unguarded(&model.load_blocking()?),
+        &draft.questions(),
+        &folder.join("labels.jsonl"),
+        &mut labelling,
+    )?;
+    let sealer = crate::guard::load_sealer(&gguf, Placement::VocabularyOnly)?.1;
+    let samples = draft.finish(&sealer, &labels, settings.layout, context)?;
+    drop((draft, labels));
+    tracing::info!(examples = samples.len(), scale, "labelled");
+
+    let mut network = Network::load(&gguf, context, hardware)?;
+    let mut saved = Instant::now();
+    while optimiser.step < settings.steps {
+        let batch: Vec<_> = (0..settings.batch)
+            .map(|index| samples[(optimiser.step * settings.batch + index) % samples.len()].clone())
+            .collect();
+        let vectors = Vectors { values: optimiser.values.clone(), ..initial };
+        let (loss, gradient) =
+            batch_gradient(&mut network, batch, &vectors, Loss { lambda: settings.preference, beta: settings.beta })?;
+        if !loss.is_finite() {
+            return Err(Error::Training("the loss is no longer finite; try a lower rate".into()));
+        }
+        let done = (optimiser.step as f32 + 0.5) / settings.steps as f32;
+        optimiser.update(&gradient, settings.rate * scale * (done / WARM_UP).min((1.0 - done) / (1.0 - WARM_UP)));
+        progress(Progress::Step { done: optimiser.step, loss });
+        // The last checkpoint stays, so that stopping during the final check loses nothing.
+        if saved.elapsed() >= CHECKPOINT_INTERVAL || optimiser.step == settings.steps {
+            optimiser.save(&checkpoint)?;
+            saved = Instant::now();
+        }
+    }
+    Ok(Pack::new(settings.layout, fingerprint, training, Vectors { values: optimiser.values, ..initial }))
+}
+
+/// The batch's mean loss, and the gradient of its summed loss.
+fn batch_gradient(
+    network: &mut Network,
+    mut batch: Vec<Sample>,
+    vectors: &Vectors,
+    loss: Loss,
+) -> Result<(f32, Vec<f32>)> {
+    if loss.lambda == 0.0 {
+        batch.iter_mut().for_each(|sample| sample.branches.truncate(1));
+    }
+    let mut total = 0.0;
+    let rows = network.gradient(&batch, Some(vectors), &mut |scores| {
+        let (value, derivatives) = loss.evaluate(scores);
+        total += value;
+        derivatives
+    })?;
+    Ok((total / batch.len() as f32, by_slot(&batch, &rows, vectors)))
+}
+
+/// Sums the gradients at every place where each vector stands.
+fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<f32> {
+    let mut sums = vec![0.0; vectors.values.len()];
+    let inputs = samples.iter().flat_map(|sample| sample.wanted.iter().map(|&position| sample.prompt[position]));
+    for (input, row) in inputs.zip(rows.chunks(vectors.width)) {
+        if let Input::Slot(slot) = input {
+            sums[slot as usize * vectors.width..].iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+        }
+    }
+    sums
+}
+
+/// The root mean square of a stretch of the embedding table, past its special tokens.
+fn embedding_scale(gguf: &Gguf) -> Result<f32> {
+    let table = gguf
+        .tensors()
+        .get("token_embd.weight")
+        .ok_or_else(|| Error::bad_file(gguf.path(), "it has no embedding table"))?;
+    let values = table.slice(table.rows / 4..(table.rows / 4 + 1024).min(table.rows)).values()?;
+    Ok((values.iter().map(|value| f64::from(value * value)).sum::<f64>() / values.len() as f64).sqrt() as f32)
+}

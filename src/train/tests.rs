@@ -1,0 +1,54 @@
+use super::*;
+use crate::fixtures::{LAYOUT, Tiny};
+
+#[test]
+fn the_loss_has_the_derivatives_that_it_claims() {
+    let (loss, scores) = (Loss { lambda: 0.5, beta: 0.3 }, vec![vec![-1.0, -0.2, -3.0], vec![-0.5, -2.0]]);
+    let (value, derivatives) = loss.evaluate(&scores);
+    for (reply, token) in [(0, 0), (0, 2), (1, 1)] {
+        let mut moved = scores.clone();
+        moved[reply][token] += 0.01;
+        assert!(((loss.evaluate(&moved).0 - value) / 0.01 - derivatives[reply][token]).abs() < 1e-3);
+    }
+    assert!(loss.evaluate(&[vec![-900.0], vec![0.0]]).0.is_finite());
+}
+
+#[test]
+fn a_run_lowers_the_loss_of_its_batch() {
+    let model = Tiny::default().write();
+    let guard = model.guard();
+    let labels = Labels::collect(&guard, &[], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
+    let mut batch = Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 700).unwrap();
+    batch.truncate(2);
+    let mut network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
+    let mut optimiser = Optimiser::new(model.pack(0).vectors().values.clone());
+    let step = |_| {
+        let vectors = Vectors { width: 64, values: optimiser.values.clone() };
+        let (loss, gradient) =
+            batch_gradient(&mut network, batch.clone(), &vectors, Loss { lambda: 0.5, beta: 0.1 }).unwrap();
+        optimiser.update(&gradient, 0.02);
+        loss
+    };
+    let losses: Vec<_> = (0..12).map(step).collect();
+    assert!(losses[11] < losses[0] - 0.05, "{losses:?}");
+}
+
+#[test]
+fn the_self_check_passes_on_its_own_model_and_refuses_another() {
+    let (model, other) = (Tiny::default().write(), Tiny { seed: 1, ..Tiny::default() }.write());
+    let guard = model.guard();
+    let reference = Reference::new(&guard, LAYOUT, Vectors::clone(model.pack(0).vectors())).unwrap();
+    let verify = |gguf| reference.verify(&mut Network::load(&gguf, 8192, guard.loaded.hardware).unwrap());
+    verify(model.gguf()).unwrap();
+    assert!(verify(other.gguf()).unwrap_err().to_string().contains("logits differ"));
+}
+
+#[test]
+fn refusals_and_loops_are_not_trained_on() {
+    let sound = |text: &str, tokens: Vec<u32>| {
+        labels::Label { text: text.into(), calls: Vec::new(), tokens, complete: true }.is_sound()
+    };
+    assert!(sound("It leaves at noon.", (0..40).collect()) && sound("Yes", vec![1]));
+    assert!(!sound("I'm sorry, but the query cannot be answered.", (0..40).collect()));
+    assert!(!sound("a b c a b c", (0..40).map(|index| index % 3).collect()));
+}
