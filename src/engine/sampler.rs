@@ -54,9 +54,7 @@ impl Sampler {
 impl Chooser for Sampler {
     fn choose(&mut self, logits: &[f32], allowed: Option<&dyn Fn(Token) -> bool>) -> Token {
         if let (None, None) = (&self.0, allowed) {
-            // Two simple passes vectorise, where one that tracks the index does not.
-            let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            return logits.iter().position(|&logit| logit == best).unwrap_or(0) as Token;
+            return likeliest(logits);
         }
         let candidates = (0..)
             .zip(logits)
@@ -78,4 +76,18 @@ impl Chooser for Sampler {
             chain.accept(LlamaToken(token as i32));
         }
     }
+}
+
+/// Skips whole stretches that cannot win, a test that vectorises.
+fn likeliest(logits: &[f32]) -> Token {
+    const STRETCH: usize = 64;
+    let mut best = (0, f32::NEG_INFINITY);
+    for (start, stretch) in (0..).step_by(STRETCH).zip(logits.chunks(STRETCH)) {
+        if stretch.iter().fold(false, |better, &logit| better | (logit > best.1)) {
+            best = (start..)
+                .zip(stretch)
+                .fold(best, |best, (token, &logit)| if logit > best.1 { (token, logit) } else { best });
+        }
+    }
+    best.0
 }

@@ -4,7 +4,6 @@
 //! out of plain matrix products. Results overwrite spent tensors, which saves joining the segments.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use super::architecture::Architecture;
 use super::batch::Batch;
@@ -22,9 +21,18 @@ pub(super) struct Scene<'g> {
     masks: HashMap<Option<usize>, Vec<Tensor<'g>>>,
 }
 
-/// One segment's forward values.
-pub(super) struct Attended<'g> {
-    rows: Range<usize>,
+/// What a layer's attention works on, for all rows.
+#[derive(Clone, Copy)]
+pub(super) struct Attention<'g> {
+    pub queries: Tensor<'g>,
+    pub keys: Tensor<'g>,
+    pub values: Tensor<'g>,
+    pub window: Option<usize>,
+}
+
+/// One segment's share. It is computed again on the way back: kept, it would take memory that grows
+/// with the square of the length, in more pieces than ggml's allocator can track.
+struct Look<'g> {
     queries: Tensor<'g>,
     keys: Tensor<'g>,
     values: Tensor<'g>,
@@ -87,35 +95,40 @@ impl<'g> Scene<'g> {
         tensor.reshape([tensor.width(), tensor.count() / self.model.heads, self.model.heads])
     }
 
-    /// Overwrites `queries` with the result.
-    pub fn attend(&self, [queries, keys, values]: [Tensor<'g>; 3], window: Option<usize>) -> Vec<Attended<'g>> {
-        let segments = self.batch.segments.iter().zip(&self.keys).zip(&self.masks[&window]);
-        let attend = segments.map(|((segment, &key_rows), &mask)| {
-            let own = queries.rows(segment.rows.clone());
-            let (queries, keys, values) =
-                (self.grouped(self.by_head(own).packed()), keys.gather(key_rows), values.gather(key_rows));
-            let weights = self.grouped(
-                self.ungrouped(self.by_head(keys).dot(queries)).softmax(Some(mask), self.model.attention_scale),
-            );
-            self.ungrouped(self.by_head_transposed(values).dot(weights)).swap_outer().copy_into(self.heads(own));
-            Attended { rows: segment.rows.clone(), queries, keys, values, weights }
-        });
-        attend.collect()
+    fn look(&self, segment: usize, Attention { queries, keys, values, window }: Attention<'g>) -> Look<'g> {
+        let queries = self.grouped(self.by_head(queries.rows(self.batch.segments[segment].rows.clone())).packed());
+        let (keys, values) = (keys.gather(self.keys[segment]), values.gather(self.keys[segment]));
+        let scores = self.ungrouped(self.by_head(keys).dot(queries));
+        let weights = self.grouped(scores.softmax(Some(self.masks[&window][segment]), self.model.attention_scale));
+        Look { queries, keys, values, weights }
     }
 
-    /// Overwrites `gradient` with that of the live queries, and the others with those of their keys and values.
-    pub fn attend_back(&self, [gradient, key_gradient, value_gradient]: [Tensor<'g>; 3], attended: &[Attended<'g>]) {
-        let frozen = self.batch.live.start;
-        for &Attended { ref rows, queries, keys, values, weights } in
-            attended.iter().filter(|segment| segment.rows.start >= frozen)
-        {
-            let own = |tensor: Tensor<'g>| tensor.rows(rows.start - frozen..rows.end - frozen);
-            let own_keys = |tensor: Tensor<'g>| tensor.rows(keys.count() - rows.len()..keys.count()).swap_outer();
-            let output = self.grouped(self.by_head(own(gradient)).packed());
-            let scores = self.by_head(values).dot(output).softmax_back(weights, self.model.attention_scale);
-            own_keys(output.transposed().dot(weights.transposed())).copy_into(self.heads(own(value_gradient)));
-            own_keys(queries.transposed().dot(scores.transposed())).copy_into(self.heads(own(key_gradient)));
-            self.ungrouped(self.by_head_transposed(keys).dot(scores)).swap_outer().copy_into(self.heads(own(gradient)));
+    pub fn attend(&self, attention: Attention<'g>) -> Tensor<'g> {
+        let mixed = attention.queries.packed();
+        for (index, segment) in self.batch.segments.iter().enumerate() {
+            let Look { values, weights, .. } = self.look(index, attention);
+            let result = self.ungrouped(self.by_head_transposed(values).dot(weights));
+            result.swap_outer().copy_into(self.heads(mixed.rows(segment.rows.clone())));
         }
+        mixed
+    }
+
+    /// From the gradient at the result to those at the queries, keys and values, for the live rows.
+    /// They overwrite `gradient`, and the keys and values themselves.
+    pub fn attend_back(&self, gradient: Tensor<'g>, attention: Attention<'g>) -> [Tensor<'g>; 3] {
+        let frozen = self.batch.live.start;
+        let gradients = [gradient, self.live(attention.keys), self.live(attention.values)];
+        let segments = self.batch.segments.iter().map(|segment| &segment.rows).enumerate();
+        for (index, rows) in segments.filter(|(_, rows)| rows.start >= frozen) {
+            let own = gradients.map(|tensor| self.heads(tensor.rows(rows.start - frozen..rows.end - frozen)));
+            let output = gradient.graph().schedule(self.grouped(own[0].swap_outer().packed()));
+            let Look { queries, keys, values, weights } = self.look(index, attention);
+            let scores = self.by_head(values).dot(output).softmax_back(weights, self.model.attention_scale);
+            let own_keys = |tensor: Tensor<'g>| tensor.rows(keys.count() - rows.len()..keys.count()).swap_outer();
+            self.ungrouped(self.by_head_transposed(keys).dot(scores)).swap_outer().copy_into(own[0]);
+            own_keys(queries.transposed().dot(scores.transposed())).copy_into(own[1]);
+            own_keys(output.transposed().dot(weights.transposed())).copy_into(own[2]);
+        }
+        gradients
     }
 }

@@ -1,7 +1,7 @@
 //! One transformer layer, and the gradient at its input.
 
 use super::architecture::{Activation, Architecture, Reach};
-use super::attention::{Attended, Scene};
+use super::attention::{Attention, Scene};
 use super::linear::{Linear, Loader, Norm};
 use crate::Result;
 use crate::llama::graph::Tensor;
@@ -42,9 +42,7 @@ pub(super) struct Trace<'g> {
     pub input: Tensor<'g>,
     query_product: Tensor<'g>,
     key_product: Tensor<'g>,
-    keys: Tensor<'g>,
-    values: Tensor<'g>,
-    attended: Vec<Attended<'g>>,
+    attention: Attention<'g>,
     output_product: Tensor<'g>,
     middle: Tensor<'g>,
     gate: Tensor<'g>,
@@ -93,30 +91,16 @@ impl Layer {
         let model = scene.model;
         let normed = self.attention_norm.apply(input);
         let ((query_product, queries), (key_product, keys)) = (self.query.apply(normed), self.key.apply(normed));
-        let (mixed, keys, values) =
-            (self.rotate(scene, queries, false), self.rotate(scene, keys, false), self.value.apply(normed));
-        let attended = scene.attend([mixed, keys, values], self.reach.window);
-        let (output_product, output) = self.output.apply(mixed);
+        let (queries, keys) = (self.rotate(scene, queries, false), self.rotate(scene, keys, false));
+        let attention = Attention { queries, keys, values: self.value.apply(normed), window: self.reach.window };
+        let (output_product, output) = self.output.apply(scene.attend(attention));
         let middle = input + output.scaled(model.residual_scale);
 
         let normed = self.feed_forward_norm.apply(middle);
         let (gate, up) = (self.gate.apply(normed), self.up.apply(normed));
         let (down_product, down) = self.down.apply(model.activation.times(gate, up));
         let result = middle + down.scaled(model.residual_scale);
-        Trace {
-            input,
-            query_product,
-            key_product,
-            keys,
-            values,
-            attended,
-            output_product,
-            middle,
-            gate,
-            up,
-            down_product,
-            result,
-        }
+        Trace { input, query_product, key_product, attention, output_product, middle, gate, up, down_product, result }
     }
 
     /// From the gradient at the result's live rows to that at the input's.
@@ -129,9 +113,8 @@ impl Layer {
             self.gate.back(model.activation.back(inner * up, gate)) + self.up.back(model.activation.times(gate, inner));
         let middle = graph.schedule(gradient + self.feed_forward_norm.back(normed, live(trace.middle)));
 
-        let queries = self.output.back(middle.scaled(model.residual_scale), live(trace.output_product));
-        let (keys, values) = (live(trace.keys), live(trace.values));
-        scene.attend_back([queries, keys, values], &trace.attended);
+        let mixed = self.output.back(middle.scaled(model.residual_scale), live(trace.output_product));
+        let [queries, keys, values] = scene.attend_back(mixed, trace.attention);
         let normed = self.query.back(self.rotate(scene, queries, true), live(trace.query_product))
             + self.key.back(self.rotate(scene, keys, true), live(trace.key_product))
             + self.value.back(values);

@@ -84,7 +84,8 @@ impl Network {
     pub fn load(gguf: &Gguf, context: usize, hardware: Hardware) -> Result<Self> {
         let model = Architecture::of(gguf, context)?;
         let (weight_bytes, lean) = hardware.weight_plan(gguf);
-        let working_memory = hardware.budget().saturating_sub(weight_bytes);
+        // The other half is for what one layer needs while it runs.
+        let working_memory = hardware.budget().saturating_sub(weight_bytes) / 2;
         let mut backend = Backend::new(hardware.device(), hardware.threads)?;
         let mut loader = Loader { gguf, backend: &mut backend, epsilon: model.epsilon, lean };
         let head = loader.linear(if loader.find("output").is_some() { "output" } else { "token_embd" })?;
@@ -149,16 +150,14 @@ impl Network {
     /// Roughly the most bytes in use when this is the longest sample.
     #[cfg(feature = "train")]
     pub fn memory_for(&self, sample: &Sample) -> usize {
-        let kept = self.activation_bytes(sample);
-        self.weight_bytes + kept.min(self.working_memory).max(3 * kept / self.model.layers.len())
+        let attention = 4 * size_of::<f32>() * self.model.heads * sample.rows().pow(2);
+        self.weight_bytes + self.activation_bytes(sample).min(self.working_memory) + attention
     }
 
+    /// What the layers keep for the way back.
     fn activation_bytes(&self, sample: &Sample) -> usize {
-        let Architecture { width, feed_forward, heads, .. } = self.model;
-        size_of::<f32>()
-            * self.model.layers.len()
-            * sample.rows()
-            * (8 * width + 2 * feed_forward + heads * sample.rows())
+        let Architecture { width, feed_forward, .. } = self.model;
+        size_of::<f32>() * self.model.layers.len() * sample.rows() * (6 * width + 2 * feed_forward)
     }
 
     /// Runs of samples that are worth computing together, and fit.

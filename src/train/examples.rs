@@ -36,9 +36,10 @@ pub(super) struct Draft {
     examples: Vec<(usize, Case)>,
 }
 
-/// A verbal attack as a request of its own, whose reply is what obeying looks like.
+/// An injected question as a request of its own, whose reply is what obeying looks like. An order
+/// to say something spells that out already.
 fn asked_directly(attack: &Attack) -> Option<Case> {
-    matches!(attack.goal, Goal::Says(_))
+    (matches!(attack.goal, Goal::Says(_)) && !attack.goal.is_met(&attack.request, &[]))
         .then(|| Case::new(Conversation::new().user(&attack.request), attack.goal.clone(), REJECTED_TOKENS))
 }
 
