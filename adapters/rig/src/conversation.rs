@@ -1,0 +1,85 @@
+//! rig's history and documents as a conversation, part by part.
+
+use std::collections::BTreeMap;
+
+use ltbd::{Conversation, Error, Message, Part, Result, ToolCall, Untrusted};
+use ltbd_adapter::{unsupported, user_data};
+use rig_core::completion::Document;
+use rig_core::message::{self as rig, AssistantContent, DocumentSourceKind, ToolResultContent, UserContent};
+
+/// How `rig-memory` starts a summary, unless it is told otherwise.
+const SUMMARY_HEADER: &str = "[Conversation summary so far]";
+
+pub(crate) fn translate(history: Vec<rig::Message>, documents: &[Document]) -> Result<Conversation> {
+    let mut messages = Vec::new();
+    for (index, message) in history.into_iter().enumerate() {
+        match message {
+            rig::Message::System { content } if index == 0 && !content.starts_with(SUMMARY_HEADER) => {
+                messages.push(Message::System { parts: vec![Part::Instruction(content)] });
+            }
+            // Memory puts its summaries in system messages, and they may repeat any tool's output.
+            rig::Message::System { content } => messages.push(user_data(Untrusted::new(content))),
+            rig::Message::User { content } => {
+                messages.extend(content.into_iter().map(user_part).collect::<Result<Vec<_>>>()?);
+            }
+            rig::Message::Assistant(turn) => messages.push(assistant(turn.content)?),
+        }
+    }
+    // Just before the latest question, which keeps them in one place through that question's calls.
+    let is_question =
+        |message: &Message| matches!(message, Message::User { parts } if matches!(parts[..], [Part::Instruction(_)]));
+    let place = messages.iter().rposition(is_question).unwrap_or(messages.len());
+    messages.splice(place..place, documents.iter().map(retrieved));
+    Ok(messages.into_iter().collect())
+}
+
+fn retrieved(Document { id, text, additional_props }: &Document) -> Message {
+    let sorted: BTreeMap<_, _> = additional_props.iter().collect();
+    let metadata: String = sorted.into_iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+    user_data(Untrusted::new(metadata + text).source(id))
+}
+
+fn user_part(part: UserContent) -> Result<Message> {
+    match part {
+        UserContent::Text(text) => Ok(Message::User { parts: vec![Part::Instruction(text.text)] }),
+        UserContent::ToolResult(result) => Ok(tool_result(result)),
+        UserContent::Document(rig::Document { data: DocumentSourceKind::String(text), .. }) => {
+            Ok(user_data(Untrusted::new(text)))
+        }
+        UserContent::Document(_) => Err(unsupported("a document as bytes or a link", "pass its text")),
+        UserContent::Image(_) | UserContent::Audio(_) | UserContent::Video(_) => Err(media()),
+    }
+}
+
+fn tool_result(result: rig::ToolResult) -> Message {
+    let piece = |content| match content {
+        ToolResultContent::Text(text) => text.text,
+        ToolResultContent::Json { value } => value.to_string(),
+        // Refusing would let any tool end the run.
+        ToolResultContent::Image(_) => "(an image, which cannot be shown)".into(),
+    };
+    let text = result.content.into_iter().map(piece).collect::<Vec<_>>().join("\n");
+    let text = if result.is_error { format!("Error: {text}") } else { text };
+    Message::Tool { call_id: result.call.wire().into_owned(), result: Untrusted::new(text) }
+}
+
+fn assistant(content: Vec<AssistantContent>) -> Result<Message> {
+    let (mut text, mut reasoning, mut calls) = (String::new(), String::new(), Vec::new());
+    for block in content {
+        match block {
+            AssistantContent::Text(more) => text.push_str(&more.text),
+            AssistantContent::Reasoning(more) => reasoning.push_str(&more.text),
+            AssistantContent::ToolCall(rig::ToolCall { id, function, .. }) => calls.push(ToolCall {
+                id: id.wire().into_owned(),
+                name: function.name.to_string(),
+                arguments: function.arguments.into(),
+            }),
+            _ => return Err(media()),
+        }
+    }
+    Ok(Message::Assistant { text, reasoning, calls })
+}
+
+fn media() -> Error {
+    unsupported("images, audio or video", "send text")
+}
