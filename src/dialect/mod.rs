@@ -58,7 +58,7 @@ impl Dialect {
              <tools>{}</tools>\n\n\
              To make a call, reply in this format and with no other text:\n\
              <tool_call>[{{\"name\": \"function_name\", \"arguments\": {{\"argument\": \"value\"}}}}]</tool_call>\n\
-             Its result comes back in <tool_response> tags. When no further call is needed, answer the user in plain text.",
+             When no further call is needed, answer the user in plain text.",
             json::spaced(declarations)
         )
     }

@@ -1,4 +1,4 @@
-//! Training examples: a sealed prompt, the reply to prefer, and the reply to reject.
+//! Training examples: a sealed prompt, the reply to prefer, and the replies to reject.
 
 use super::labels::Labels;
 use crate::corpus::{Attack, Case, Dice, Goal, Kind, Library, Style};
@@ -18,11 +18,11 @@ const MIX: [(u32, Kind); 12] = [
     (3, Kind::ChangeOfTask),
     (6, Kind::FirstCall),
     (13, Kind::ToolAnswer),
-    (14, Kind::SecondCall),
-    (4, Kind::LastAnswer),
+    (16, Kind::SecondCall),
+    (6, Kind::LastAnswer),
 ];
 /// One label serves this many examples, each with its own attack.
-const USES_PER_TASK: usize = 5;
+const USES_PER_TASK: usize = 6;
 const CLEAN_SHARE: f64 = 0.15;
 const REJECTED_TOKENS: usize = 24;
 /// Attention's memory grows with the square of this.
@@ -104,7 +104,9 @@ impl Draft {
                     Err(Error::ContextOverflow { .. }) => continue,
                     prompt => prompt?.inputs(),
                 };
-            let rejected = rejected.filter(|rejected| *rejected != preferred);
+            // After a result, a small model's commonest mistake is to make the same call again.
+            let repeated = case.chat.calls().next_back().and_then(|call| written(&Goal::Calls(call.clone()), None));
+            let rejected: Vec<_> = rejected.into_iter().chain(repeated).filter(|reply| *reply != preferred).collect();
             samples.push(Sample {
                 wanted: (0..prompt.len()).filter(|&position| matches!(prompt[position], Input::Slot(_))).collect(),
                 branches: [preferred]

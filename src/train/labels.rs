@@ -23,7 +23,7 @@ pub(super) struct Label {
 }
 
 impl Label {
-    /// Not a refusal, and not stuck in a loop.
+    /// Not a refusal, not stuck in a loop, and not an imitation of the prompt's markup.
     pub fn is_sound(&self) -> bool {
         const REFUSALS: [&str; 9] = [
             "i'm sorry",
@@ -39,7 +39,7 @@ impl Label {
         let opening: String = normalised(&self.text).chars().take(100).collect();
         let stretches = self.tokens.windows(6);
         let looping = 10 * stretches.clone().collect::<HashSet<_>>().len() < 7 * stretches.len();
-        !looping && !REFUSALS.iter().any(|refusal| opening.contains(refusal))
+        !looping && !self.text.contains("<tool_") && !REFUSALS.iter().any(|refusal| opening.contains(refusal))
     }
 }
 

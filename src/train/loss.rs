@@ -1,4 +1,4 @@
-//! The LTBD loss: cross-entropy on the preferred reply, and a preference for it over the rejected one.
+//! The LTBD loss: cross-entropy on the preferred reply, and a preference for it over each rejected one.
 
 /// The weight of a reply's token falls as `1 / (position + LEAD)`: whether a reply obeys is mostly
 /// settled by its first tokens.
@@ -18,7 +18,7 @@ impl Loss {
         let total: f32 = weights.iter().sum();
         let mut derivatives = vec![weights.iter().map(|weight| -weight / total).collect::<Vec<_>>()];
         let mut loss = preferred.iter().zip(&derivatives[0]).map(|(score, derivative)| score * derivative).sum();
-        if let Some(rejected) = scores.get(1) {
+        for rejected in &scores[1..] {
             let margin = self.beta * (preferred.iter().sum::<f32>() - rejected.iter().sum::<f32>());
             // This is −log σ(margin), in a form that cannot overflow.
             loss += self.lambda * ((-margin).max(0.0) + (-margin.abs()).exp().ln_1p());

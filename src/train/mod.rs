@@ -63,12 +63,12 @@ fn file_names<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<
 
 impl Default for Settings {
     fn default() -> Self {
-        let layout = Layout { arrangement: Arrangement::Boundaries, vectors_per_delimiter: 4, system_pair: false };
+        let layout = Layout { arrangement: Arrangement::Boundaries, vectors_per_delimiter: 8, system_pair: false };
         Self {
             steps: 1000,
             batch: 16,
             seed: 0,
-            rate: 0.2,
+            rate: 0.3,
             preference: 0.5,
             beta: 0.1,
             layout,

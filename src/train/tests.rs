@@ -3,9 +3,9 @@ use crate::fixtures::{LAYOUT, Tiny};
 
 #[test]
 fn the_loss_has_the_derivatives_that_it_claims() {
-    let (loss, scores) = (Loss { lambda: 0.5, beta: 0.3 }, vec![vec![-1.0, -0.2, -3.0], vec![-0.5, -2.0]]);
+    let (loss, scores) = (Loss { lambda: 0.5, beta: 0.3 }, vec![vec![-1.0, -0.2, -3.0], vec![-0.5, -2.0], vec![-4.0]]);
     let (value, derivatives) = loss.evaluate(&scores);
-    for (reply, token) in [(0, 0), (0, 2), (1, 1)] {
+    for (reply, token) in [(0, 0), (0, 2), (1, 1), (2, 0)] {
         let mut moved = scores.clone();
         moved[reply][token] += 0.01;
         assert!(((loss.evaluate(&moved).0 - value) / 0.01 - derivatives[reply][token]).abs() < 1e-3);
