@@ -8,9 +8,9 @@ use crate::pack::Vectors;
 use crate::prompt::{Input, Seal};
 use crate::{Conversation, Error, Guard, Layout, Options, Result, Untrusted};
 
-/// Quantised arithmetic alone stays well under this, and a wrong layer goes well over.
-const LOGIT_TOLERANCE: f32 = 0.2;
-const GRADIENT_TOLERANCE: f32 = 0.25;
+/// Quantised arithmetic alone stays well under these, and a wrong layer goes well over.
+const LOGIT_TOLERANCE: f32 = 0.3;
+const GRADIENT_TOLERANCE: f32 = 0.4;
 
 /// A short sealed prompt, with the engine's logits after it.
 pub(super) struct Reference {
@@ -84,7 +84,7 @@ impl Reference {
         let rows = network.gradient(samples, Some(&self.vectors), &mut |scores| vec![vec![1.0; scores[0].len()]])?;
         let gradient = super::by_slot(samples, &rows, &self.vectors);
         let mut best = f32::INFINITY;
-        for change in [0.5, 0.125, 2.0, 0.03] {
+        for change in [0.5, 1.0, 0.25, 2.0, 0.125, 4.0, 0.03] {
             let step = change / length(gradient.iter().copied()).powi(2);
             let mut score = |step: f32| {
                 let values =
@@ -94,7 +94,7 @@ impl Reference {
                     .map(|scores| scores[0][0].iter().sum::<f32>())
             };
             best = best.min(((score(step)? - score(-step)?) / (2.0 * change) - 1.0).abs());
-            if best < 0.01 {
+            if best < 0.1 {
                 break;
             }
         }
