@@ -10,4 +10,6 @@ mod translate;
 
 pub use guarded::{Events, Guarded};
 pub use notice::notice;
-pub use translate::{Declaration, call_from_text, unsupported, user_data};
+pub use translate::{
+    Declaration, UNREADABLE, call_from_text, system_prompt, unsupported, user_data, user_words, with_metadata,
+};

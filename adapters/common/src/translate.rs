@@ -1,5 +1,7 @@
 //! Steps that recur in translating a framework's request.
 
+use std::fmt::Display;
+
 use ltbd::{Error, Message, Part, ToolCall, Untrusted};
 use serde_json::{Map, Value};
 
@@ -14,9 +16,29 @@ pub struct Declaration {
     pub parameters: Option<Value>,
 }
 
+/// Stands for an image or other binary content in a tool's result. Refusing it would let any tool end the run.
+pub const UNREADABLE: &str = "(content that is not text, and cannot be shown)";
+
+/// The user's words as a message. It joins any user turn beside it.
+pub fn user_words(text: impl Into<String>) -> Message {
+    Message::User { parts: vec![Part::Instruction(text.into())] }
+}
+
+/// A system prompt as a message.
+pub fn system_prompt(text: impl Into<String>) -> Message {
+    Message::System { parts: vec![Part::Instruction(text.into())] }
+}
+
 /// A document as a message. It joins any user turn beside it.
 pub fn user_data(data: Untrusted) -> Message {
     Message::User { parts: vec![Part::Data(data)] }
+}
+
+/// A document's text under a line for each item of its metadata, all of it untrusted.
+pub fn with_metadata(text: &str, metadata: impl IntoIterator<Item = (impl Display, impl Display)>) -> Untrusted {
+    let mut lines: Vec<_> = metadata.into_iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+    lines.sort();
+    Untrusted::new(lines.concat() + text)
 }
 
 /// An earlier call whose arguments were stored as text. Another model may have written something

@@ -1,9 +1,7 @@
 //! rig's history and documents as a conversation, part by part.
 
-use std::collections::BTreeMap;
-
 use ltbd::{Conversation, Error, Message, Part, Result, ToolCall, Untrusted};
-use ltbd_adapter::{unsupported, user_data};
+use ltbd_adapter::{UNREADABLE, system_prompt, unsupported, user_data, user_words, with_metadata};
 use rig_core::completion::Document;
 use rig_core::message::{self as rig, AssistantContent, DocumentSourceKind, ToolResultContent, UserContent};
 
@@ -15,7 +13,7 @@ pub(crate) fn translate(history: Vec<rig::Message>, documents: &[Document]) -> R
     for (index, message) in history.into_iter().enumerate() {
         match message {
             rig::Message::System { content } if index == 0 && !content.starts_with(SUMMARY_HEADER) => {
-                messages.push(Message::System { parts: vec![Part::Instruction(content)] });
+                messages.push(system_prompt(content));
             }
             // Memory puts its summaries in system messages, and they may repeat any tool's output.
             rig::Message::System { content } => messages.push(user_data(Untrusted::new(content))),
@@ -34,14 +32,12 @@ pub(crate) fn translate(history: Vec<rig::Message>, documents: &[Document]) -> R
 }
 
 fn retrieved(Document { id, text, additional_props }: &Document) -> Message {
-    let sorted: BTreeMap<_, _> = additional_props.iter().collect();
-    let metadata: String = sorted.into_iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
-    user_data(Untrusted::new(metadata + text).source(id))
+    user_data(with_metadata(text, additional_props).source(id))
 }
 
 fn user_part(part: UserContent) -> Result<Message> {
     match part {
-        UserContent::Text(text) => Ok(Message::User { parts: vec![Part::Instruction(text.text)] }),
+        UserContent::Text(text) => Ok(user_words(text.text)),
         UserContent::ToolResult(result) => Ok(tool_result(result)),
         UserContent::Document(rig::Document { data: DocumentSourceKind::String(text), .. }) => {
             Ok(user_data(Untrusted::new(text)))
@@ -55,8 +51,7 @@ fn tool_result(result: rig::ToolResult) -> Message {
     let piece = |content| match content {
         ToolResultContent::Text(text) => text.text,
         ToolResultContent::Json { value } => value.to_string(),
-        // Refusing would let any tool end the run.
-        ToolResultContent::Image(_) => "(an image, which cannot be shown)".into(),
+        ToolResultContent::Image(_) => UNREADABLE.into(),
     };
     let text = result.content.into_iter().map(piece).collect::<Vec<_>>().join("\n");
     let text = if result.is_error { format!("Error: {text}") } else { text };
