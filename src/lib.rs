@@ -60,6 +60,7 @@ mod options;
 mod pack;
 mod prompt;
 mod reply;
+mod schema;
 #[cfg(any(feature = "testing", test))]
 pub mod testing;
 mod tool;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::gate::Approver;
+use crate::schema::SchemaBounds;
 use crate::{Error, Result, ToolSpec};
 
 /// How each token is picked. The default is greedy.
@@ -128,6 +129,13 @@ impl Options {
             "tool_choice asks for a tool that is not declared",
         )?;
         check(self.schema.as_ref().is_none_or(Value::is_object), "the reply's JSON Schema must be an object")?;
+        let mut bounds = SchemaBounds::default();
+        let mut bounded = |schema, owner: &str| {
+            let refusal =
+                |problem| Error::InvalidInput(format!("the JSON Schema of {owner} cannot be used: {problem}"));
+            bounds.check(schema).map_err(refusal)
+        };
+        self.schema.iter().try_for_each(|schema| bounded(schema, "the reply"))?;
         let mut names = HashSet::new();
         for ToolSpec { name, parameters, .. } in &self.tools {
             let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c));
@@ -135,6 +143,7 @@ impl Options {
             check(names.insert(name), &format!("two tools are named `{name}`"))?;
             let object = parameters.is_object() && parameters.get("type").is_none_or(|kind| kind == "object");
             check(object, &format!("the parameters of `{name}` must be the JSON Schema of an object"))?;
+            bounded(parameters, &format!("`{name}`"))?;
         }
         Ok(())
     }

@@ -146,8 +146,10 @@ impl Guard {
             let prompt = guard.seal(&chat, &options)?;
             let gate = Gate::new(&options)?;
             let updates = guard.submit(&chat, &prompt, &options)?;
-            let turn = Turn { guard, chat, prompt, gate, updates };
-            Ok(ReplyStream(futures::stream::unfold(Some(turn), Turn::next_event).fuse().boxed()))
+            let sealed_regions = prompt.regions().iter().filter(|region| region.kind == RegionKind::Data).count();
+            let turn = Turn { guard, chat, prompt, sealed_regions, gate, updates };
+            let events = futures::stream::unfold(Some(turn), Turn::next_event).fuse().boxed();
+            Ok(ReplyStream { events, sealed_regions })
         })
         .await
     }
@@ -220,6 +222,7 @@ struct Turn {
     guard: Guard,
     chat: Conversation,
     prompt: Prompt,
+    sealed_regions: usize,
     gate: Gate,
 }
 
@@ -237,7 +240,7 @@ impl Turn {
 
     async fn finish(self, Decoded { text, reasoning, calls, finish, usage, .. }: Decoded) -> Reply {
         let verdict = self.gate.judge(&self.chat, calls).await;
-        let sealed_regions = self.prompt.regions().iter().filter(|region| region.kind == RegionKind::Data).count();
+        let sealed_regions = self.sealed_regions;
         tracing::debug!(sealed_regions, ?usage, ?finish, "replied");
         Reply {
             text,
