@@ -5,6 +5,7 @@ mod eval;
 mod inspect;
 mod model;
 mod models;
+mod serve;
 mod terminal;
 mod train;
 
@@ -28,6 +29,8 @@ enum Command {
     Train(train::Train),
     /// Measure attack success and task success
     Eval(eval::Eval),
+    /// Run an OpenAI-compatible server that seals tool results and retrieved text
+    Serve(serve::Serve),
     /// List named models and packs, or install a pack
     Models(models::Models),
 }
@@ -35,7 +38,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error".into());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,ltbd_openai=info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
@@ -46,6 +49,7 @@ async fn main() -> ExitCode {
         Command::Inspect(inspect) => inspect.run().await,
         Command::Train(train) => train.run().await,
         Command::Eval(eval) => eval.run().await,
+        Command::Serve(serve) => serve.run().await,
         Command::Models(models) => models.run(),
     };
     match outcome {
