@@ -4,6 +4,7 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+const MOST_BYTES: usize = 128 << 10;
 const DEEPEST: usize = 128;
 const MOST_VALUES: usize = 1_000_000;
 
@@ -36,7 +37,8 @@ pub(crate) struct SchemaBounds<'a> {
 impl<'a> SchemaBounds<'a> {
     /// What is wrong with `schema`, if it is out of bounds.
     pub fn check(&mut self, schema: &'a Value) -> Result<(), String> {
-        self.visit(schema, schema, 0, 0)
+        self.visit(schema, schema, 0, 0)?;
+        if schema.to_string().len() > MOST_BYTES { Err(format!("it is over {} KiB", MOST_BYTES >> 10)) } else { Ok(()) }
     }
 
     fn visit(&mut self, schema: &'a Value, root: &'a Value, depth: usize, parts: usize) -> Result<(), String> {

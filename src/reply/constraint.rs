@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 /// An agent sends the same tools on every turn, and a server sees few sets of them.
 const CACHED_GRAMMARS: usize = 64;
+/// llguidance recurses once for each property of an object. This covers the largest schema allowed.
+const COMPILER_STACK: usize = 256 << 20;
 
 /// Compiles grammars for one vocabulary.
 pub(crate) struct Grammars {
@@ -51,7 +53,11 @@ impl Grammars {
         if let Some(matcher) = compiled().get(&grammar) {
             return Ok(constraint(matcher));
         }
-        let matcher = Matcher::new(factory.create_parser(TopLevelGrammar::from_lark(grammar.clone())));
+        let matcher = std::thread::scope(|scope| {
+            let work = || Matcher::new(factory.create_parser(TopLevelGrammar::from_lark(grammar.clone())));
+            let compiler = std::thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work);
+            compiler.map_err(failed)?.join().map_err(|_| failed("the grammar compiler panicked"))
+        })?;
         if let Some(problem) = matcher.get_error() {
             let problem = problem.lines().next().unwrap_or_default();
             return Err(Error::InvalidInput(format!("a tool's or reply's JSON Schema cannot be used: {problem}")));

@@ -107,11 +107,21 @@ async fn schemas_that_cannot_be_compiled_are_refused() {
         json!({ "type": "object", "properties": { "a": { "type": "wrong" } } }),
         json!({ "$ref": "#/$defs/missing" }),
         json!({ "allOf": [{ "$ref": "#" }, { "$ref": "#" }] }),
-        linked(5000, |next| json!({ "type": "object", "properties": { "a": next } })),
+        json!({ "description": "a".repeat(1 << 20) }),
+        linked(1000, |next| json!({ "type": "object", "properties": { "a": next } })),
         linked(60, |next| json!({ "allOf": [next, next] })),
     ] {
         for request in with_schema(schema) {
             assert_eq!(server.refusal(&request).await, (400, "invalid_value".into()));
         }
     }
+}
+
+#[tokio::test]
+async fn a_schema_with_thousands_of_properties_is_compiled() {
+    let properties: Value = (0..5000).map(|index| (index.to_string(), json!({}))).collect();
+    let required: Vec<_> = properties.as_object().unwrap().keys().collect();
+    let [_, request] = with_schema(json!({ "type": "object", "properties": properties, "required": required }));
+    let response = start(Script::new()).await.complete(&with(request, json!({ "max_tokens": 6 }))).await;
+    assert!(content(&response).starts_with(r#"{"0""#), "{response}");
 }
