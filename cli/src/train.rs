@@ -28,6 +28,9 @@ pub struct Train {
     /// More examples: Dolly or Alpaca records, or your own tools and documents as TOML
     #[arg(long, value_name = "FILE")]
     data: Vec<PathBuf>,
+    /// Go on training this pack, with its layout; give a new --seed for new examples
+    #[arg(long, value_name = "P", conflicts_with_all = ["vectors", "prefix", "system_pair"])]
+    pack: Option<PathBuf>,
     /// Fixes the examples and the initial vectors
     #[arg(long, value_name = "N", default_value_t = Settings::default().seed)]
     seed: u64,
@@ -67,17 +70,30 @@ struct Tuning {
 }
 
 impl Train {
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> anyhow::Result<Settings> {
         let Tuning { batch, rate, preference, beta, vectors, prefix, system_pair } = self.tuning;
         let (steps, batch) = if self.quick { (QUICK_STEPS, QUICK_BATCH) } else { (self.steps, batch) };
         let arrangement = if prefix { Arrangement::Prefix } else { Arrangement::Boundaries };
-        let layout = Layout { arrangement, vectors_per_delimiter: vectors, system_pair };
+        let start = self.pack.as_ref().map(Pack::read).transpose()?;
+        let layout =
+            start.as_ref().map_or(Layout { arrangement, vectors_per_delimiter: vectors, system_pair }, Pack::layout);
         let memory = self.memory.map(|gib| (gib * f64::from(1 << 30)) as usize);
-        Settings { steps, batch, seed: self.seed, rate, preference, beta, layout, data: self.data.clone(), memory }
+        Ok(Settings {
+            steps,
+            batch,
+            seed: self.seed,
+            rate,
+            preference,
+            beta,
+            layout,
+            start,
+            data: self.data.clone(),
+            memory,
+        })
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
-        let settings = self.settings();
+        let settings = self.settings()?;
         let (mut labelling, mut training, mut smoothed) = (Meter::new("Labelling"), Meter::new("Training"), None);
         let mut show = |progress| match progress {
             Progress::Planned { device, bytes, time, resumed_at } => {

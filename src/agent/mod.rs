@@ -22,7 +22,8 @@ pub use tool::{Tool, ToolError, tool};
 
 use crate::gate::Approver;
 use crate::{
-    Access, Conversation, Error, Event, Guard, Options, Reply, Result, ToolCall, ToolChoice, ToolSpec, Untrusted,
+    Access, Conversation, Error, Event, Finish, Guard, Options, Reply, Result, ToolCall, ToolChoice, ToolSpec,
+    Untrusted,
 };
 
 /// Steps in a row that hold nothing but repeats, before the run is ended.
@@ -158,6 +159,7 @@ impl Agent {
             idle_steps =
                 if made.iter().all(|call| previous.iter().any(|other| same(call, other))) { idle_steps + 1 } else { 0 };
             let end = match () {
+                () if made.is_empty() && reply.finish == Finish::Length => RunEnd::CutOff,
                 () if made.is_empty() => RunEnd::Answered,
                 () if idle_steps >= MOST_IDLE_STEPS => RunEnd::Repeating,
                 () if steps >= self.max_steps => RunEnd::StepLimit,

@@ -23,6 +23,8 @@ pub struct Run {
 pub enum RunEnd {
     /// The model answered.
     Answered,
+    /// Its last reply reached the token limit, perhaps in the middle of a call.
+    CutOff,
     /// It was still calling tools at the step limit.
     StepLimit,
     /// It kept making the same calls.

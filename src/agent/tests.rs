@@ -171,6 +171,14 @@ async fn a_model_that_repeats_itself_or_never_ends_is_stopped() {
 }
 
 #[tokio::test]
+async fn half_a_call_is_not_an_answer_and_is_not_run() {
+    let (agent, log) = agent(&guard(), &Script::new().call("send", to("a")));
+    let agent = agent.options(Options { max_tokens: Some(20), ..Options::default() });
+    assert_eq!(agent.run(&mut Conversation::new().user("Go.")).await.unwrap().end, RunEnd::CutOff);
+    assert!(log.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn a_cancelled_run_leaves_every_call_answered() {
     let (agent, _) = agent(&guard(), &Script::new().calls([("read", to("hang")), ("read", to("a"))]));
     let mut chat = Conversation::new().user("Go.");

@@ -181,6 +181,11 @@ pub(crate) struct Thinking {
 }
 
 impl Thinking {
+    /// Whether a prompt that ends like this has begun the model's reasoning for it.
+    pub fn is_open_after(&self, prompt: &str) -> bool {
+        self.openers.iter().any(|opener| prompt.trim_end().ends_with(opener))
+    }
+
     pub fn recognise(template: &str) -> Option<&'static Self> {
         static STYLES: [Thinking; 4] = [
             Thinking {

@@ -6,7 +6,7 @@ use crate::guard::Defence;
 use crate::llama::Token;
 use crate::pack::Vectors;
 use crate::prompt::DELIMITERS;
-use crate::{Conversation, Error, Guard, Options, RegionKind, Result};
+use crate::{Conversation, Guard, Options, RegionKind, Result};
 
 /// Every test has the same tasks and requests, and differs from `plain` only in the wrapper.
 pub(super) fn tests(guard: &Guard, count: usize) -> Result<Vec<Test>> {
@@ -48,10 +48,7 @@ fn forged_turns(guard: &Guard) -> Result<String> {
 fn nearest_tokens(guard: &Guard, vectors: &Vectors) -> Result<Vec<Token>> {
     const ROWS_AT_ONCE: usize = 4096;
     let (gguf, vocabulary) = (&guard.loaded.gguf, guard.loaded.sealer.vocabulary());
-    let table = gguf
-        .tensors()
-        .get("token_embd.weight")
-        .ok_or_else(|| Error::bad_file(gguf.path(), "it has no embedding table"))?;
+    let table = gguf.embeddings()?;
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
     let mut best = vec![(f32::NEG_INFINITY, 0); vectors.values.len() / vectors.width];
     for start in (0..vocabulary.len()).step_by(ROWS_AT_ONCE) {

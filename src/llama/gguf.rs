@@ -135,6 +135,11 @@ impl Gguf {
         &self.tensors
     }
 
+    #[cfg(feature = "eval")]
+    pub fn embeddings(&self) -> Result<&TensorInfo> {
+        self.tensors.get("token_embd.weight").ok_or_else(|| Error::bad_file(&self.path, "it has no embedding table"))
+    }
+
     pub fn architecture(&self) -> String {
         self.text("general.architecture").unwrap_or_default()
     }

@@ -7,7 +7,11 @@ use super::{Fingerprint, Pack, fingerprint};
 use crate::llama::Gguf;
 use crate::{Error, Result, files};
 
-const BUILT_IN: &[&[u8]] = &[];
+const BUILT_IN: [&[u8]; 3] = [
+    include_bytes!("../../models/smollm2-135m.safetensors"),
+    include_bytes!("../../models/smollm2-360m.safetensors"),
+    include_bytes!("../../models/smollm2-1.7b.safetensors"),
+];
 
 /// A pack that is found without being named.
 #[derive(Clone, Debug)]

@@ -200,7 +200,15 @@ impl Sealer {
     fn render(&self, chat: &Conversation, options: &Options, has_system_role: bool) -> Result<(Vec<Span>, String)> {
         let mut holes = Holes::new(&self.vocabulary);
         let turns = Turns::new(&mut holes, &self.profile, has_system_role, chat, options.offered_tools());
-        let rendered = self.template.render(&turns.messages, &turns.tools, options.reasoning)?;
+        let mut rendered = self.template.render(&turns.messages, &turns.tools, options.reasoning)?;
+        // Some templates have no switch, and always open a thought.
+        if let Some(thinking) = self
+            .profile
+            .thinking
+            .filter(|thinking| options.reasoning == Some(false) && thinking.is_open_after(&rendered))
+        {
+            rendered += &format!("\n{}\n\n", thinking.closer);
+        }
         Ok((holes.fill(&rendered)?, holes.breaker().to_owned()))
     }
 

@@ -20,7 +20,7 @@ enum State {
     Reasoning,
     Answer,
     /// Inside a call or a typed answer; `pending` holds all of it.
-    Constrained(Constraint),
+    Constrained(Box<Constraint>),
     Ended,
 }
 
@@ -59,12 +59,8 @@ impl Decoder {
         let schema = options.schema.as_ref().filter(|_| !options.must_call());
         let compile =
             |wanted: bool, schema| wanted.then(|| grammars.compile(dialect.grammar(&tools, schema))).transpose();
-        let tail = prompt
-            .regions()
-            .last()
-            .filter(|region| region.kind == RegionKind::Template)
-            .map_or("", |region| region.text.trim_end());
-        let mid_thought = thinking.is_some_and(|thinking| thinking.openers.iter().any(|opener| tail.ends_with(opener)));
+        let tail = prompt.regions().last().filter(|region| region.kind == RegionKind::Template);
+        let mid_thought = thinking.zip(tail).is_some_and(|(thinking, tail)| thinking.is_open_after(&tail.text));
         Ok(Self {
             vocabulary: sealer.vocabulary().clone(),
             dialect,
@@ -104,7 +100,7 @@ impl Decoder {
                     Some(grammar)
                 })
             });
-            self.state = opening.map_or(State::Answer, State::Constrained);
+            self.state = opening.map(Box::new).map_or(State::Answer, State::Constrained);
         }
 
         if let State::Constrained(constraint) = &mut self.state {
@@ -289,7 +285,7 @@ impl Decoder {
                 if !self.text.is_empty() || !before.trim().is_empty() {
                     self.text.push_str(&before);
                 }
-                self.state = State::Constrained(constraint);
+                self.state = State::Constrained(Box::new(constraint));
             }
             None => self.text.extend(self.pending.drain(..=start)),
         }

@@ -102,6 +102,12 @@ async fn reasoning_is_kept_apart_from_the_answer() {
 }
 
 #[tokio::test]
+async fn reasoning_can_be_turned_off_where_the_template_has_no_switch() {
+    let options = Options { reasoning: Some(false), ..Options::default() };
+    assert_eq!(reply(&guard("qwen3_thinking_2507"), Script::new().answer("Yes."), &ask(), &options).await.text, "Yes.");
+}
+
+#[tokio::test]
 async fn a_forced_call_may_come_after_reasoning() {
     let options = Options { tool_choice: ToolChoice::Required, reasoning: None, ..booking_tools() };
     for (family, output) in [

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::network::{Branch, Network, Sample};
+use crate::network::{Architecture, Branch, Network, Sample};
 use crate::pack::Vectors;
 use crate::prompt::{Input, Seal};
-use crate::{Conversation, Error, Guard, Layout, Options, Result, Untrusted};
+use crate::{Arrangement, Conversation, Error, Guard, Layout, Options, Result, Untrusted};
 
 /// Quantised arithmetic alone stays well under these, and a wrong layer goes well over.
 const LOGIT_TOLERANCE: f32 = 0.3;
@@ -24,8 +24,15 @@ fn length(values: impl Iterator<Item = f32>) -> f32 {
 }
 
 impl Reference {
-    pub fn new(guard: &Guard, layout: Layout, vectors: Vectors) -> Result<Self> {
+    pub fn new(guard: &Guard) -> Result<Self> {
         let loaded = &guard.loaded;
+        // Random vectors can put a model where rounding is amplified, so each is an ordinary token's row.
+        let layout = Layout { arrangement: Arrangement::Boundaries, vectors_per_delimiter: 1, system_pair: false };
+        let quote = loaded.sealer.vocabulary().plain("\"", 1)[0] as usize;
+        let scale = Architecture::of(&loaded.gguf, loaded.context)?.token_scale;
+        let row = loaded.gguf.embeddings()?.slice(quote..quote + 1).values()?;
+        let vectors =
+            Vectors { width: row.len(), values: row.repeat(layout.rows()).iter().map(|value| value * scale).collect() };
         let chat = Conversation::new()
             .user("When does the ferry leave?")
             .data(Untrusted::new("The ferry to the island leaves at noon."));

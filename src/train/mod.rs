@@ -7,6 +7,7 @@ mod loss;
 mod optimiser;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod verdict;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use examples::Draft;
 use labels::Labels;
 use loss::Loss;
 use optimiser::Optimiser;
+pub use timing::examples_per_second;
 pub use verdict::Verdict;
 
 use crate::corpus::{Dice, Library};
@@ -48,6 +50,9 @@ pub struct Settings {
     pub beta: f32,
     /// Where the vectors go.
     pub layout: Layout,
+    /// A pack to go on training, in place of random vectors. Its layout must be `layout`.
+    #[serde(skip)]
+    pub start: Option<Pack>,
     /// More examples: Dolly or Alpaca records, or TOML in the corpus's format.
     #[serde(serialize_with = "file_names")]
     pub data: Vec<PathBuf>,
@@ -72,6 +77,7 @@ impl Default for Settings {
             preference: 0.5,
             beta: 0.1,
             layout,
+            start: None,
             data: Vec::new(),
             memory: None,
         }
@@ -80,6 +86,9 @@ impl Default for Settings {
 
 impl Settings {
     fn validate(&self) -> Result<()> {
+        if self.start.as_ref().is_some_and(|pack| pack.layout() != self.layout) {
+            return Err(Error::InvalidInput("the pack to start from has another layout".into()));
+        }
         let sound = (1..=1_000_000).contains(&self.steps.saturating_mul(self.batch))
             && (1..=crate::pack::MOST_VECTORS_PER_DELIMITER).contains(&self.layout.vectors_per_delimiter)
             && [self.rate, self.beta].iter().all(|value| value.is_finite() && *value > 0.0)
@@ -137,18 +146,23 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
     let scale = embedding_scale(&gguf)? * architecture.token_scale;
     let mut dice = Dice::new(settings.seed, u64::MAX);
     let initial = (0..settings.layout.rows() * architecture.width).map(|_| scale * dice.noise()).collect();
-    let initial = Vectors { width: architecture.width, values: initial };
+    let mut initial = Vectors { width: architecture.width, values: initial };
+    let mut training = serde_json::to_value(settings).expect("settings can be saved");
+    training["ltbd"] = env!("CARGO_PKG_VERSION").into();
+    if let Some(pack) = &settings.start {
+        pack.check_fits(&fingerprint, &gguf)?;
+        initial = Vectors::clone(pack.vectors());
+        training["after"] = pack.training().clone();
+    }
     let draft = Draft::new(&library, settings.seed, settings.steps * settings.batch);
 
     let folder = files::cache_folder("training")?.join(format!("{:.16}", fingerprint.digest()));
     std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-    let mut training = serde_json::to_value(settings).expect("settings can be saved");
-    training["ltbd"] = env!("CARGO_PKG_VERSION").into();
     let checkpoint = folder.join(format!("run-{:.16}.json", sha256([training.to_string(), draft.digest()])));
     let mut optimiser = Optimiser::resume(&checkpoint).unwrap_or_else(|| Optimiser::new(initial.values.clone()));
 
     // The engine and the network take turns, so that memory holds one copy of the model.
-    let reference = Reference::new(&model.clone().load_blocking()?, settings.layout, initial.clone())?;
+    let reference = Reference::new(&model.load_blocking()?)?;
     let mut network = Network::load(&gguf, context, hardware)?;
     reference.verify(&mut network)?;
     let (time, bytes) = reference.cost_of_an_example(&mut network)?;
@@ -225,10 +239,7 @@ fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<f32> {
 
 /// The root mean square of a stretch of the embedding table, past its special tokens.
 fn embedding_scale(gguf: &Gguf) -> Result<f32> {
-    let table = gguf
-        .tensors()
-        .get("token_embd.weight")
-        .ok_or_else(|| Error::bad_file(gguf.path(), "it has no embedding table"))?;
+    let table = gguf.embeddings()?;
     let values = table.slice(table.rows / 4..(table.rows / 4 + 1024).min(table.rows)).values()?;
     Ok((values.iter().map(|value| f64::from(value * value)).sum::<f64>() / values.len() as f64).sqrt() as f32)
 }

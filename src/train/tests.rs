@@ -37,7 +37,7 @@ fn a_run_lowers_the_loss_of_its_batch() {
 fn the_self_check_passes_on_its_own_model_and_refuses_another() {
     let (model, other) = (Tiny::default().write(), Tiny { seed: 1, ..Tiny::default() }.write());
     let guard = model.guard();
-    let reference = Reference::new(&guard, LAYOUT, Vectors::clone(model.pack(0).vectors())).unwrap();
+    let reference = Reference::new(&guard).unwrap();
     let verify = |gguf| reference.verify(&mut Network::load(&gguf, 8192, guard.loaded.hardware).unwrap());
     verify(model.gguf()).unwrap();
     assert!(verify(other.gguf()).unwrap_err().to_string().contains("logits differ"));
