@@ -18,7 +18,7 @@ async fn main() -> anyhow::Result<()> {
     let argument = |index, default: &str| std::env::args().nth(index).unwrap_or(default.into());
     let (question, folder) = (argument(1, QUESTION), argument(2, FOLDER));
 
-    let index = SearchEngineBuilder::with_documents(Language::English, read_folder(&folder)?).build();
+    let index = SearchEngineBuilder::<String>::with_documents(Language::English, read_folder(&folder)?).build();
     let found = index.search(&question, RETRIEVED);
     anyhow::ensure!(!found.is_empty(), "nothing in {folder} matches the question");
     println!("Question: {question}");

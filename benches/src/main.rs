@@ -15,6 +15,7 @@ const CONTEXT: usize = 8192;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Agents,
+    Plain,
     Single,
     Turns,
     Interfaces,
@@ -46,6 +47,7 @@ async fn main() -> anyhow::Result<()> {
     for &part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         match part {
             Part::Agents => workloads::agents(&sides().await?, agents).await?,
+            Part::Plain => workloads::plain_requests(&sides().await?).await?,
             Part::Single => workloads::single_requests(&sides().await?).await?,
             Part::Turns => workloads::later_turns(&sides().await?).await?,
             Part::Interfaces => overhead::interfaces(builder.clone().load().await?).await?,

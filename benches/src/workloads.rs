@@ -41,44 +41,50 @@ pub async fn agents(sides: &[Client; 2], count: usize) -> anyhow::Result<()> {
         let (counts, time) = timed(try_join_all((0..count).map(agent))).await?;
         let (prompt, written) = counts.iter().fold((0, 0), |sums, counts| (sums.0 + counts.0, sums.1 + counts.1));
         println!("{count} agents, {name}: {time:.2} s for {prompt} prompt and {written} reply tokens");
-        seconds.push(time);
+        seconds.push((time, time / (prompt + written) as f64));
     }
-    println!("{count} agents: {:.2}x the peer", seconds[1] / seconds[0]);
+    let (ours, theirs) = (seconds[0], seconds[1]);
+    println!("{count} agents: {:.2}x the peer; for each token {:.2}x", theirs.0 / ours.0, theirs.1 / ours.1);
     Ok(())
 }
 
-/// A one-token request reads the prompt, so that the request after it times generation alone.
-pub async fn single_requests(sides: &[Client; 2]) -> anyhow::Result<()> {
-    const REPLY: usize = 128;
-    warm_up(sides).await?;
-    let quoting =
-        |first, count| Trace::new(SYSTEM).ask("Repeat this text exactly as it is.", Some(documents(first, count)));
+fn stories() -> [Trace; 3] {
     let story = |subject| Trace::new(SYSTEM).ask(&format!("Write a long story about {subject}."), None);
-    for (work, traces) in [
-        ("quoting a short document", [quoting(0, 1), quoting(4, 1), quoting(8, 1)]),
-        ("quoting a long document", [quoting(12, 5), quoting(17, 5), quoting(22, 5)]),
-        ("nothing to copy", ["a lighthouse", "two chess players", "a lost map"].map(story)),
-    ] {
-        // For each side: reply tokens, seconds reading, and seconds writing.
-        let mut totals = [(0.0, 0.0, 0.0); 2];
-        for trace in &traces {
-            for (side, total) in sides.iter().zip(&mut totals) {
-                let (_, reading) = timed(side.complete(trace, 1)).await?;
-                let (answer, writing) = timed(side.complete(trace, REPLY)).await?;
-                *total = (total.0 + answer.reply_tokens as f64, total.1 + reading, total.2 + writing);
-            }
+    ["a lighthouse", "two chess players", "a lost map"].map(story)
+}
+
+pub async fn plain_requests(sides: &[Client; 2]) -> anyhow::Result<()> {
+    warm_up(sides).await?;
+    generation(sides, "nothing to copy, with little in the cache", &stories()).await
+}
+
+pub async fn single_requests(sides: &[Client; 2]) -> anyhow::Result<()> {
+    warm_up(sides).await?;
+    let quoting = |count| {
+        move |first| Trace::new(SYSTEM).ask("Repeat this text exactly as it is.", Some(documents(first, count)))
+    };
+    generation(sides, "quoting a short document", &[0, 4, 8].map(quoting(1))).await?;
+    generation(sides, "quoting a long document", &[12, 17, 22].map(quoting(5))).await?;
+    generation(sides, "nothing to copy, with those six in the cache", &stories()).await
+}
+
+/// A one-token request reads the prompt, so that the request after it times generation alone.
+async fn generation(sides: &[Client; 2], work: &str, traces: &[Trace]) -> anyhow::Result<()> {
+    const REPLY: usize = 128;
+    // For each side: reply tokens, seconds reading, and seconds writing.
+    let mut totals = [(0.0, 0.0, 0.0); 2];
+    for trace in traces {
+        for (side, total) in sides.iter().zip(&mut totals) {
+            let (_, reading) = timed(side.complete(trace, 1)).await?;
+            let (answer, writing) = timed(side.complete(trace, REPLY)).await?;
+            *total = (total.0 + answer.reply_tokens as f64, total.1 + reading, total.2 + writing);
         }
-        let [ours, theirs] = totals.map(|(tokens, reading, writing)| (tokens / writing, tokens / (reading + writing)));
-        println!(
-            "{work}: {:.1} against {:.1} tokens/s, {:.2}x; with the prompt's time {:.2}x ({} and {} tokens)",
-            ours.0,
-            theirs.0,
-            ours.0 / theirs.0,
-            ours.1 / theirs.1,
-            totals[0].0,
-            totals[1].0
-        );
     }
+    let [(ours, ours_whole), (theirs, theirs_whole)] =
+        totals.map(|(tokens, reading, writing)| (tokens / writing, tokens / (reading + writing)));
+    let (ratio, whole, [(our_tokens, ..), (their_tokens, ..)]) = (ours / theirs, ours_whole / theirs_whole, totals);
+    println!("{work}: {ours:.1} against {theirs:.1} tokens/s, {ratio:.2}x ({our_tokens} and {their_tokens} tokens)");
+    println!("{work}: {whole:.2}x with the prompt's time");
     Ok(())
 }
 

@@ -11,14 +11,15 @@ use crate::ToolSpec;
 const GEMMA_DEPTH: usize = 8;
 
 impl Dialect {
-    /// A grammar for one call to any of `tools`, or for an answer that fits `schema`.
-    pub fn grammar(self, tools: &[&ToolSpec], schema: Option<&Value>) -> String {
+    /// A grammar for one call to any of `tools`, or for an answer that fits `schema`. Where calls
+    /// come as a list, it holds up to `most_calls`.
+    pub fn grammar(self, tools: &[&ToolSpec], schema: Option<&Value>, most_calls: usize) -> String {
         let mut rules = Rules::default();
         let mut choices = Vec::new();
         if !tools.is_empty() {
             let calls: Vec<_> = tools.iter().map(|tool| self.named_arguments(tool, &mut rules)).collect();
             let call = rules.add(calls.join(" | "));
-            choices.push(self.framed(&call, &mut rules));
+            choices.push(self.framed(&call, most_calls, &mut rules));
         }
         if let Some(schema) = schema {
             let lead_in = if self == Self::Harmony { literal(HARMONY_ANSWER) } else { String::new() };
@@ -54,9 +55,13 @@ impl Dialect {
         format!("{head} {arguments}")
     }
 
-    fn framed(self, call: &str, rules: &mut Rules) -> String {
+    fn framed(self, call: &str, most_calls: usize, rules: &mut Rules) -> String {
         let mut object = |tail: &str| rules.add(format!(r#""{{\"name\": \"" {call} {tail} "}}""#));
-        let list = |object: &str| format!(r#""[" GAP? {object} ("," GAP? {object})* GAP? "]""#);
+        let more = |object: &str| match most_calls - 1 {
+            0 => String::new(),
+            others => format!(r#"("," GAP? {object}){{0,{others}}}"#),
+        };
+        let list = |object: &str| format!(r#""[" GAP? {object} {} GAP? "]""#, more(object));
         match self {
             Self::Fallback => {
                 let object = object("");

@@ -9,7 +9,10 @@ use super::echo::Sealed;
 use crate::dialect::{Dialect, Thinking};
 use crate::llama::Token;
 use crate::prompt::{Sealer, Vocabulary};
-use crate::{Conversation, Options, Prompt, RegionKind, Result, ToolSpec};
+use crate::{Conversation, Options, Prompt, RegionKind, Result, ToolChoice, ToolSpec};
+
+/// A list of calls that never closed would lose them all.
+const MOST_CALLS: usize = 32;
 
 /// Picks a token, from those that the filter allows if there is one.
 pub(crate) type Pick<'a> = dyn FnMut(Option<&dyn Fn(Token) -> bool>) -> Token + 'a;
@@ -35,6 +38,7 @@ pub(crate) struct Decoder {
     /// What the reply has to start with, once any reasoning is over.
     opening_grammar: Option<Constraint>,
     typed: bool,
+    most_calls: usize,
     sealed: Sealed,
     state: State,
     /// The start of a character whose other bytes have not come.
@@ -56,9 +60,11 @@ impl Decoder {
     ) -> Result<Self> {
         let (dialect, thinking) = (sealer.profile().dialect, sealer.profile().thinking);
         let tools = options.callable_tools();
+        let most_calls = if matches!(options.tool_choice, ToolChoice::Named(_)) { 1 } else { MOST_CALLS };
         let schema = options.schema.as_ref().filter(|_| !options.must_call());
-        let compile =
-            |wanted: bool, schema| wanted.then(|| grammars.compile(dialect.grammar(&tools, schema))).transpose();
+        let compile = |wanted: bool, schema| {
+            wanted.then(|| grammars.compile(dialect.grammar(&tools, schema, most_calls))).transpose()
+        };
         let tail = prompt.regions().last().filter(|region| region.kind == RegionKind::Template);
         let mid_thought = thinking.zip(tail).is_some_and(|(thinking, tail)| thinking.is_open_after(&tail.text));
         Ok(Self {
@@ -71,6 +77,7 @@ impl Decoder {
             opening_grammar: compile(schema.is_some() || options.must_call(), schema)?,
             tools: tools.into_iter().cloned().collect(),
             typed: schema.is_some(),
+            most_calls,
             sealed: Sealed::new(chat),
             state: if mid_thought { State::Reasoning } else { State::Start },
             partial: Vec::new(),
@@ -318,7 +325,7 @@ impl Decoder {
                 self.calls.push(call);
             }
         }
-        if repeats || (all_own && !self.dialect.calls_after_text()) {
+        if repeats || self.calls.len() >= self.most_calls || (all_own && !self.dialect.calls_after_text()) {
             self.end();
         }
         true
