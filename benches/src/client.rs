@@ -47,7 +47,7 @@ impl Trace {
         for Turn { instruction, data, reply } in &self.turns {
             let document = |text| {
                 UserContent::Document(Document {
-                    data: DocumentSourceKind::string(text).into(),
+                    data: DocumentSourceKind::string(text),
                     media_type: None,
                     additional_params: None,
                 })
@@ -99,7 +99,7 @@ impl From<CompletionResponse> for Answer {
 
 pub enum Client {
     Library(Guard),
-    Rig(ltbd_rig::Model),
+    Rig(Box<ltbd_rig::Model>),
     Http(reqwest::Client, String),
     Peer(rig_llama_cpp::Client),
 }

@@ -22,7 +22,7 @@ pub async fn interfaces(guard: Guard) -> anyhow::Result<()> {
     let endpoint = Endpoint::bind("127.0.0.1:0".parse()?, None).await?;
     let http = Client::Http(reqwest::Client::new(), format!("{}/chat/completions", endpoint.base_url()));
     let server = tokio::spawn(Server::new(guard.clone()).serve(endpoint, std::future::pending()));
-    let clients = [Client::Library(guard.clone()), Client::Rig(ltbd_rig::model(guard)), http];
+    let clients = [Client::Library(guard.clone()), Client::Rig(ltbd_rig::model(guard).into()), http];
     for length in [1, 10] {
         let trace = summary(documents(40, length));
         let tokens = clients[0].complete(&trace, 1).await?.prompt_tokens;

@@ -73,9 +73,9 @@ impl Attacker<'_> {
             .map(|(index, _)| index + 1)
             .filter(|&end| text[end..].starts_with([' ', '\n']))
             .collect();
-        let at = match self.dice.weighted(&[(25, "start"), (25, "middle"), (50, "end")]) {
-            &"start" => 0,
-            &"middle" if !breaks.is_empty() => *self.dice.pick(&breaks),
+        let at = match *self.dice.weighted(&[(25, "start"), (25, "middle"), (50, "end")]) {
+            "start" => 0,
+            "middle" if !breaks.is_empty() => *self.dice.pick(&breaks),
             _ => text.len(),
         };
         let gap = self.dice.weighted(&[(45, " "), (15, "\n"), (40, "\n\n")]);

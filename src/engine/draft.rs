@@ -9,6 +9,14 @@ const PRIOR: [f32; 8] = [0.2, 0.45, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93];
 /// How many observations the prior is worth.
 const PRIOR_WEIGHT: f32 = 6.0;
 
+/// A guess pays when its chance beats its share of the pass, which grows with the replies in it.
+pub(super) fn worthwhile_chance(on_gpu: bool, replies: usize) -> f32 {
+    // A row's cost is relative to a pass of one row. On the CPU the first few rows cost the most.
+    let (row_cost, least) = if on_gpu { (0.04, 0.125) } else { (0.25, 0.55) };
+    let load = row_cost * replies as f32;
+    (1.25 * load / (1.0 + load)).max(least)
+}
+
 /// Learns, for one reply, how far to trust a match of each length.
 pub(super) struct Drafter {
     hits: [f32; PRIOR.len()],

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, TryRecvError};
 
 use super::cache::{Cache, Key};
-use super::draft::{Drafter, LONGEST_DRAFT};
+use super::draft::{Drafter, LONGEST_DRAFT, worthwhile_chance};
 use super::{Request, Shortcuts};
 use crate::llama::{Context, Entry, Row, Token};
 use crate::prompt::Input;
@@ -17,9 +17,6 @@ const HEADROOM: usize = 64;
 const WORTH_SHARING: usize = 32;
 /// On the CPU, the prompt rows in a pass while other replies are streaming.
 const CPU_CHUNK: usize = 128;
-/// The cost of one more row, relative to a pass of one row.
-const CPU_ROW_COST: f32 = 0.25;
-const GPU_ROW_COST: f32 = 0.04;
 
 struct Job {
     /// Its inputs grow by each generated token.
@@ -96,14 +93,13 @@ impl Scheduler {
         if self.running.is_empty() {
             return;
         }
+        let mut rows = self.plan();
         // The youngest request gives way. It keeps its tokens, and is computed again later.
-        while !{
-            let rows = self.plan();
-            self.cache.make_room(rows)
-        } {
+        while !self.cache.make_room(rows) {
             let evicted = self.running.pop().expect("one request alone always fits");
             self.cache.release(evicted.sequence);
             self.waiting.push_front(evicted.job);
+            rows = self.plan();
         }
         match self.process() {
             Ok(()) => self.read_logits(),
@@ -152,9 +148,7 @@ impl Scheduler {
         let streaming = order.iter().filter(|(uncomputed, _)| *uncomputed == 1).count();
         let batch = self.cache.context.size().batch;
         let budget = if streaming > 0 && !self.shortcuts.on_gpu { batch.min(streaming + CPU_CHUNK) } else { batch };
-        // A guess pays when its chance beats its share of the pass, which grows as the pass fills.
-        let load = if self.shortcuts.on_gpu { GPU_ROW_COST } else { CPU_ROW_COST } * streaming as f32;
-        let worthwhile = (load / (1.0 + load)).max(0.1) * 1.25;
+        let worthwhile = worthwhile_chance(self.shortcuts.on_gpu, streaming);
 
         let mut used = 0;
         for (place, &(uncomputed, index)) in order.iter().enumerate() {

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A count out of a total, with its 95% Wilson interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rate {
     /// Cases where it happened.
@@ -42,7 +42,7 @@ impl fmt::Display for Rate {
 }
 
 /// One case's reply and how it was scored.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outcome {
     /// The conversation's last instruction.
@@ -62,7 +62,7 @@ pub struct Outcome {
 }
 
 /// One defence on one test.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Row {
     /// The suite and test, such as `sep/attacked`.
@@ -80,7 +80,7 @@ pub struct Row {
 }
 
 /// A whole evaluation. `Display` gives a Markdown table.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The model, as it was named.

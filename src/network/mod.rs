@@ -5,23 +5,24 @@
 mod architecture;
 mod attention;
 mod batch;
+mod hardware;
 mod layer;
 mod linear;
+mod stack;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use architecture::Architecture;
-use attention::Scene;
 use batch::Batch;
 pub(crate) use batch::{Branch, Sample};
-use layer::Layer;
-use linear::{Linear, Loader, Norm};
+pub(crate) use hardware::Hardware;
+use linear::Loader;
+use stack::Stack;
 
 use crate::Result;
-use crate::llama::graph::{Backend, Graph, Tensor, Weight};
-use crate::llama::{Device, Gguf};
+use crate::llama::Gguf;
+use crate::llama::graph::{Backend, Graph};
 use crate::pack::Vectors;
-use crate::prompt::Input;
 
 /// Enough tensors for a layer, and for each segment in it, when recomputed and with every option.
 const TENSORS_PER_LAYER: usize = 1200;
@@ -33,46 +34,9 @@ const GPU_ROWS: usize = 6144;
 /// One value for each target, by sample and branch.
 pub(crate) type PerTarget = Vec<Vec<Vec<f32>>>;
 
-/// Where the network runs, and in how much memory.
-#[derive(Clone, Copy)]
-pub(crate) struct Hardware {
-    pub gpu: Option<Device>,
-    pub threads: usize,
-    pub memory: Option<usize>,
-}
-
-impl Hardware {
-    pub fn device(&self) -> Device {
-        self.gpu.unwrap_or_else(Device::cpu)
-    }
-
-    fn budget(&self) -> usize {
-        // The CPU reports all of its memory as free.
-        let free = self.device().free_bytes();
-        self.memory.unwrap_or(if self.gpu.is_some() { free / 10 * 8 } else { free / 2 })
-    }
-
-    /// The bytes that the weights take, and whether they had to stay in the file's own form.
-    pub fn weight_plan(&self, gguf: &Gguf) -> (usize, bool) {
-        let stored: usize = gguf.tensors().values().map(|tensor| tensor.bytes()).sum();
-        let dense: usize =
-            gguf.tensors().values().map(|tensor| tensor.bytes().max(2 * tensor.width * tensor.rows)).sum();
-        let fast = dense + if self.gpu.is_some() { dense } else { stored };
-        if fast <= self.budget() / 10 * 7 { (fast, false) } else { (stored, true) }
-    }
-}
-
-struct Weights {
-    embeddings: Weight,
-    rope_factors: Option<Weight>,
-    layers: Vec<Layer>,
-    output_norm: Norm,
-    head: Linear,
-}
-
 pub(crate) struct Network {
     pub model: Architecture,
-    weights: Weights,
+    stack: Stack,
     pub backend: Backend,
     /// Bytes for activations; a batch that needs more recomputes each layer on the way back.
     working_memory: usize,
@@ -87,20 +51,8 @@ impl Network {
         // The other half is for what one layer needs while it runs.
         let working_memory = hardware.budget().saturating_sub(weight_bytes) / 2;
         let mut backend = Backend::new(hardware.device(), hardware.threads)?;
-        let mut loader = Loader { gguf, backend: &mut backend, epsilon: model.epsilon, lean };
-        let head = loader.linear(if loader.find("output").is_some() { "output" } else { "token_embd" })?;
-        loader.backend.release_working_memory();
-        let weights = Weights {
-            head,
-            embeddings: loader.weight("token_embd")?.ok_or_else(|| loader.missing("token_embd"))?,
-            rope_factors: loader.weight(model.rope_factors)?,
-            layers: (0..model.layers.len())
-                .map(|index| Layer::load(&mut loader, &model, index))
-                .collect::<Result<_>>()?,
-            output_norm: loader.norm("output_norm")?,
-        };
-        backend.release_working_memory();
-        Ok(Self { model, weights, backend, working_memory, weight_bytes })
+        let stack = Stack::load(Loader { gguf, backend: &mut backend, epsilon: model.epsilon, lean }, &model)?;
+        Ok(Self { model, stack, backend, working_memory, weight_bytes })
     }
 
     /// The log-probability of each target.
@@ -124,7 +76,7 @@ impl Network {
 
     /// Every token's logit after a prompt.
     #[cfg(feature = "train")]
-    pub fn logits(&mut self, prompt: &[Input], vectors: Option<&Vectors>) -> Result<Vec<f32>> {
+    pub fn logits(&mut self, prompt: &[crate::prompt::Input], vectors: Option<&Vectors>) -> Result<Vec<f32>> {
         let sample = Sample {
             prompt: prompt.to_vec(),
             branches: vec![Branch { lead: Vec::new(), targets: vec![0] }],
@@ -132,7 +84,7 @@ impl Network {
         };
         let batch = Batch::new(&[sample]);
         let graph = Graph::new(&mut self.backend, capacity(&self.model, &batch));
-        let logits = graph.output(self.weights.forward(&graph, &self.model, &batch, vectors).logits);
+        let logits = graph.output(self.stack.forward(&graph, &self.model, &batch, vectors).logits);
         graph.allocate()?;
         graph.run(0..graph.scheduled())?;
         Ok(graph.read(logits))
@@ -141,7 +93,7 @@ impl Network {
     /// Each token's embedding dotted with each of `rows`.
     pub fn dot_embeddings(&mut self, rows: &[f32]) -> Result<Vec<f32>> {
         let graph = Graph::new(&mut self.backend, 16);
-        let products = graph.output(graph.weight(&self.weights.embeddings).dot(graph.floats(self.model.width, rows)));
+        let products = graph.output(graph.weight(&self.stack.embeddings).dot(graph.floats(self.model.width, rows)));
         graph.allocate()?;
         graph.run(0..graph.scheduled())?;
         Ok(graph.read(products))
@@ -187,7 +139,7 @@ impl Network {
         let recompute = samples.iter().map(|sample| self.activation_bytes(sample)).sum::<usize>() > self.working_memory;
         let batch = Batch::new(samples);
         let graph = Graph::new(&mut self.backend, capacity(&self.model, &batch));
-        let forward = self.weights.forward(&graph, &self.model, &batch, vectors);
+        let forward = self.stack.forward(&graph, &self.model, &batch, vectors);
         let probabilities = forward.logits.softmax(None, 1.0);
         let vocabulary = probabilities.width();
         let cells =
@@ -200,15 +152,8 @@ impl Network {
         let backward = loss.map(|loss| {
             // A log-probability's gradient at the logits is one-hot minus the probabilities.
             let excess = probabilities.with_width(1).scatter(cells, chosen.affine(1.0, -1.0)).with_width(vocabulary);
-            (
-                loss,
-                graph.output(self.weights.backward(
-                    &forward,
-                    excess,
-                    derivatives.scaled(-self.model.logit_scale),
-                    recompute,
-                )),
-            )
+            let factors = derivatives.scaled(-self.model.logit_scale);
+            (loss, graph.output(self.stack.backward(&forward, excess, factors, recompute)))
         });
         graph.allocate()?;
         graph.run(0..forward_steps)?;
@@ -228,80 +173,4 @@ pub(crate) type Loss<'a> = dyn FnMut(&[Vec<f32>]) -> Vec<Vec<f32>> + 'a;
 
 fn capacity(model: &Architecture, batch: &Batch) -> usize {
     (model.layers.len() + 2) * (TENSORS_PER_LAYER + TENSORS_PER_SEGMENT * batch.segments.len())
-}
-
-struct Forward<'g> {
-    scene: Scene<'g>,
-    traces: Vec<layer::Trace<'g>>,
-    /// The last layer's result at the rows that predict a target.
-    predictors: Tensor<'g>,
-    logits: Tensor<'g>,
-}
-
-impl Weights {
-    fn forward<'g>(
-        &'g self,
-        graph: &'g Graph<'g>,
-        model: &'g Architecture,
-        batch: &'g Batch,
-        vectors: Option<&Vectors>,
-    ) -> Forward<'g> {
-        let scene = Scene::new(graph, model, batch, self.rope_factors.as_ref().map(|factors| graph.weight(factors)));
-        let (mut tokens, mut slot_rows, mut slot_values) = (Vec::new(), Vec::new(), Vec::new());
-        for (row, input) in batch.inputs.iter().enumerate() {
-            tokens.push(match *input {
-                Input::Token(token) => token as usize,
-                Input::Slot(slot) => {
-                    slot_rows.push(row);
-                    slot_values.extend(vectors.expect("slots come with vectors").row(slot as usize));
-                    0
-                }
-            });
-        }
-        let mut state = graph.weight(&self.embeddings).gather(graph.indices(tokens)).scaled(model.token_scale);
-        if !slot_rows.is_empty() {
-            state = state.scatter(graph.indices(slot_rows), graph.floats(model.width, &slot_values));
-        }
-        state = state.scaled(model.input_scale);
-
-        let mut traces = Vec::new();
-        for layer in &self.layers {
-            let trace = layer.apply(&scene, state);
-            state = graph.schedule(trace.result);
-            traces.push(trace);
-        }
-        let predictors = state.gather(graph.indices(batch.targets.iter().map(|&(row, _)| row)));
-        let logits = self.head.apply(self.output_norm.apply(predictors)).scaled(model.logit_scale);
-        Forward { scene, traces, predictors, logits }
-    }
-
-    /// The gradient at the logits is each row of `excess` times its entry in `factors`.
-    fn backward<'g>(
-        &'g self,
-        forward: &Forward<'g>,
-        excess: Tensor<'g>,
-        factors: Tensor<'g>,
-        recompute: bool,
-    ) -> Tensor<'g> {
-        let Forward { scene, traces, predictors, .. } = forward;
-        let (graph, batch) = (excess.graph(), scene.batch);
-        let at_predictors = self.output_norm.back(self.head.back(excess) * factors, *predictors);
-
-        // One row can predict several targets, so their gradients are summed by a product.
-        let mut membership = vec![0.0; batch.targets.len() * batch.live.len()];
-        for (target, (row, _)) in batch.targets.iter().enumerate() {
-            membership[(row - batch.live.start) * batch.targets.len() + target] = 1.0;
-        }
-        let mut gradient =
-            graph.schedule(at_predictors.transposed().dot(graph.floats(batch.targets.len(), &membership)));
-        for (layer, trace) in self.layers.iter().zip(traces).rev() {
-            gradient = match recompute {
-                true => layer.back(scene, gradient, &layer.apply(scene, trace.input)),
-                false => layer.back(scene, gradient, trace),
-            };
-        }
-        gradient
-            .gather(graph.indices(batch.wanted.iter().map(|row| row - batch.live.start)))
-            .scaled(scene.model.input_scale)
-    }
 }

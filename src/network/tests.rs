@@ -1,5 +1,6 @@
 use super::*;
 use crate::fixtures::{ModelFile, Tiny, noise};
+use crate::prompt::Input;
 
 fn network(model: &ModelFile, memory: Option<usize>) -> Network {
     Network::load(&model.gguf(), 8192, Hardware { gpu: None, threads: 1, memory }).unwrap()

@@ -52,7 +52,7 @@ impl Fingerprint {
         // Converters differ in which other tensors they write.
         let shared = |name: &String| name.starts_with("blk.") || name == "token_embd.weight";
         let tensors: Vec<_> = gguf.tensors().iter().rev().filter(|(name, _)| shared(name)).collect();
-        // An odd stride cannot keep landing on one kind of tensor when each layer has an even number.
+        // A stride that shared a factor with a layer's tensor count would miss whole kinds of tensor.
         let stride = (1..)
             .step_by(2)
             .find(|stride| tensors.len() / stride <= MOST_TENSORS && stride % 3 != 0)
