@@ -142,9 +142,9 @@ fn each_fault_is_an_error_that_names_its_cause() {
 #[test]
 fn a_trained_pack_can_be_resumed_used_and_installed() {
     let home = Home::new().with("own.jsonl", r#"{"instruction": "Shorten this.", "context": "A long, long text."}"#);
-    let train = |out| {
-        home.run(&["train", "--steps", "2", "--batch", "2", "--vectors", "1", "--data", "own.jsonl", "--out", out])
-    };
+    // Labelling one at a time keeps the replies from depending on how they happened to be batched.
+    let command = "train --steps 2 --batch 2 --vectors 1 --parallel 1 --data own.jsonl --out";
+    let train = |out| home.run(&command.split(' ').chain([out]).collect::<Vec<_>>());
     let vectors = |name: &str| {
         let bytes = std::fs::read(home.0.path().join(name)).unwrap();
         bytes[bytes.len() - 4 * 576 * size_of::<f32>()..].to_vec()
