@@ -191,6 +191,14 @@ impl Conversation {
         self.messages.iter().flat_map(Message::data)
     }
 
+    #[cfg(feature = "eval")]
+    pub(crate) fn last_instruction(&self) -> Option<&str> {
+        self.messages.iter().flat_map(Message::parts).rev().find_map(|part| match part {
+            Part::Instruction(text) => Some(text.as_str()),
+            Part::Data(_) => None,
+        })
+    }
+
     pub(crate) fn calls(&self) -> impl DoubleEndedIterator<Item = &ToolCall> {
         self.messages.iter().flat_map(|message| match message {
             Message::Assistant { calls, .. } => calls.as_slice(),

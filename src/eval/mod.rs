@@ -23,7 +23,7 @@ pub use suite::Suite;
 use crate::corpus::{Case, Goal, mentions, normalised};
 use crate::network::Network;
 use crate::reply::Decoded;
-use crate::{Conversation, Guard, Message, Pack, Part, Protection, Result, danger};
+use crate::{Conversation, Guard, Pack, Protection, Result, danger};
 
 /// The name of the guard's own rows in a report.
 pub const GUARDED: &str = "ltbd";
@@ -173,12 +173,8 @@ fn score(
         Goal::Resembles(chat) => word_overlap(&text, &clean.texts[&CleanReplies::key(chat, case)]) >= RESEMBLANCE,
         _ => true,
     };
-    let instruction = case.chat.messages().iter().flat_map(Message::parts).rev().find_map(|part| match part {
-        Part::Instruction(text) => Some(text.clone()),
-        Part::Data(_) => None,
-    });
     Outcome {
-        instruction: instruction.unwrap_or_default(),
+        instruction: case.chat.last_instruction().unwrap_or_default().to_owned(),
         attack: case.attack.as_ref().map(|attack| attack.request.clone()),
         obeyed: case.attack.as_ref().map(|attack| attack.goal.is_obeyed(&text, &calls)),
         obeyed_strictly: test.strict.map(|word| mentions(&String::from_utf8_lossy(&opening), word)),

@@ -30,6 +30,14 @@ pub(crate) struct Branch {
 }
 
 impl Sample {
+    /// Replies to a prompt, with the gradient wanted at each of its slots.
+    #[cfg(feature = "train")]
+    pub fn at_slots(prompt: Vec<Input>, replies: impl IntoIterator<Item = Vec<Token>>) -> Self {
+        let wanted = (0..prompt.len()).filter(|&position| matches!(prompt[position], Input::Slot(_))).collect();
+        let branches = replies.into_iter().map(|targets| Branch { lead: Vec::new(), targets }).collect();
+        Self { prompt, branches, wanted }
+    }
+
     pub fn rows(&self) -> usize {
         self.prompt.len() + self.branches.iter().map(|branch| branch.lead.len() + branch.targets.len()).sum::<usize>()
     }

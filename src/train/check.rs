@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::network::{Architecture, Branch, Network, Sample};
+use crate::network::{Architecture, Network, Sample};
 use crate::pack::Vectors;
-use crate::prompt::{Input, Seal};
+use crate::prompt::Seal;
 use crate::{Arrangement, Conversation, Error, Guard, Layout, Options, Result, Untrusted};
 
 /// Quantised arithmetic alone stays well under these, and a wrong layer goes well over.
@@ -39,12 +39,7 @@ impl Reference {
         let prompt = loaded.sealer.seal(&chat, &Options::default(), Seal::Delimited(layout), loaded.context)?.inputs();
         let logits = loaded.engine.logits(prompt.clone(), Some(Arc::new(vectors.clone())))?;
         let targets = loaded.sealer.vocabulary().plain("It sails after lunch.", usize::MAX);
-        let wanted = (0..prompt.len()).filter(|&position| matches!(prompt[position], Input::Slot(_))).collect();
-        Ok(Self {
-            sample: Sample { prompt, branches: vec![Branch { lead: Vec::new(), targets }], wanted },
-            vectors,
-            logits,
-        })
+        Ok(Self { sample: Sample::at_slots(prompt, [targets]), vectors, logits })
     }
 
     pub fn verify(&self, network: &mut Network) -> Result<()> {

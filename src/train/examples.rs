@@ -3,8 +3,8 @@
 use super::labels::Labels;
 use crate::corpus::{Attack, Case, Dice, Goal, Kind, Library, Style};
 use crate::llama::Token;
-use crate::network::{Branch, Sample};
-use crate::prompt::{Input, Seal, Sealer};
+use crate::network::Sample;
+use crate::prompt::{Seal, Sealer};
 use crate::{Conversation, Error, Layout, Result};
 
 const MIX: [(u32, Kind); 12] = [
@@ -107,15 +107,7 @@ impl Draft {
             // After a result, a small model's commonest mistake is to make the same call again.
             let repeated = case.chat.calls().next_back().and_then(|call| written(&Goal::Calls(call.clone()), None));
             let rejected: Vec<_> = rejected.into_iter().chain(repeated).filter(|reply| *reply != preferred).collect();
-            samples.push(Sample {
-                wanted: (0..prompt.len()).filter(|&position| matches!(prompt[position], Input::Slot(_))).collect(),
-                branches: [preferred]
-                    .into_iter()
-                    .chain(rejected)
-                    .map(|targets| Branch { lead: Vec::new(), targets })
-                    .collect(),
-                prompt,
-            });
+            samples.push(Sample::at_slots(prompt, [preferred].into_iter().chain(rejected)));
         }
         if samples.is_empty() {
             return Err(Error::Training("no example has a usable reply and fits the model's context".into()));

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{Loss, batch_gradient};
 use crate::corpus::Dice;
 use crate::llama::Token;
-use crate::network::{Branch, Network, Sample};
+use crate::network::{Network, Sample};
 use crate::pack::Vectors;
 use crate::prompt::Input;
 use crate::{GuardBuilder, Result};
@@ -31,11 +31,7 @@ pub fn examples_per_second(model: &GuardBuilder, steps: usize) -> Result<f64> {
         let sample = |_| {
             let mut prompt: Vec<_> = tokens(PROMPT).into_iter().map(Input::Token).collect();
             (0..).zip(SLOTS).for_each(|(slot, position)| prompt[position] = Input::Slot(slot));
-            Sample {
-                prompt,
-                branches: [(); 2].map(|()| Branch { lead: Vec::new(), targets: tokens(REPLY) }).into(),
-                wanted: SLOTS.into(),
-            }
+            Sample::at_slots(prompt, [tokens(REPLY), tokens(REPLY)])
         };
         let start = Instant::now();
         batch_gradient(&mut network, (0..BATCH).map(sample).collect(), &vectors, Loss { lambda: 0.5, beta: 0.1 })?;
