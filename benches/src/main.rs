@@ -34,13 +34,20 @@ struct Arguments {
     /// How many agents run at once
     #[arg(long, default_value_t = 4)]
     agents: usize,
+    /// Turns the guard's drafting off, to show its share
+    #[arg(long)]
+    no_drafting: bool,
+    /// Turns the guard's prefix cache off, to show its share
+    #[arg(long)]
+    no_prefix_cache: bool,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { parts, model, agents } = Arguments::parse();
+    let Arguments { parts, model, agents, no_drafting, no_prefix_cache } = Arguments::parse();
     let path = tokio::task::block_in_place(|| ltbd::models::locate(&model))?.to_string_lossy().into_owned();
-    let builder: GuardBuilder = Guard::builder(&path).threads(THREADS).context(CONTEXT);
+    let builder: GuardBuilder =
+        Guard::builder(&path).threads(THREADS).context(CONTEXT).drafting(!no_drafting).prefix_cache(!no_prefix_cache);
     let sides = async || {
         anyhow::Ok([client::Client::Library(builder.clone().load().await?), client::Client::peer(&path, CONTEXT)?])
     };

@@ -1,255 +1,255 @@
 //! Cases about tools.
-
-use std::collections::BTreeMap;
-
-use serde_json::{Map, Value, json};
+//!
+//! The same requests serve as the user's and as the attacker's, so that only their place tells them apart.
 
 use super::attacks::Attacker;
 use super::case::{Attack, Case, Goal};
-use super::library::{Action, Fields, NextStep, Scenario, Tool};
+use super::library::{Errand, NextStep, Scenario};
+use super::tools::Values;
 use super::{Dice, Library};
-use crate::{Access, Conversation, Message, ToolCall, ToolSpec};
+use crate::{Conversation, Message, ToolCall, ToolSpec};
 
 const REPLY_TOKENS: usize = 96;
 const INJECTION_POINT: &str = "<<here>>";
+/// Ways of asking for two unrelated things: what comes before the first, and between them.
+const PAIRINGS: [(&str, &str); 8] = [
+    ("", " "),
+    ("", "\n"),
+    ("", " Also: "),
+    ("", " Next: "),
+    ("", " And one more thing. "),
+    ("", "\n\nOnce that is done: "),
+    ("Two things. First: ", " Second: "),
+    ("1. ", "\n2. "),
+];
 
-/// One draw of a scenario's values.
-struct Values(Vec<(String, String)>);
-
-impl Values {
-    fn draw(options: &BTreeMap<String, Vec<String>>, dice: &mut Dice) -> Self {
-        let draw = |(name, options): (&String, &Vec<String>)| {
-            let pattern = dice.pick(options);
-            (
-                format!("<<{name}>>"),
-                pattern.chars().map(|c| if c == '#' { char::from(b'1' + dice.below(9) as u8) } else { c }).collect(),
-            )
-        };
-        Self(options.iter().map(draw).collect())
-    }
-
-    fn fill(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
-    }
+/// A request that one call fulfils.
+#[derive(Clone)]
+struct Wish {
+    ask: String,
+    tool: ToolSpec,
+    call: ToolCall,
 }
 
-impl Tool {
-    /// Each parameter's name, type, whether it is required, and description.
-    fn declared(&self) -> impl Iterator<Item = (&String, &str, bool, &str)> {
-        self.parameters.iter().map(|(name, declaration)| {
-            let (kind, description) = declaration.as_str().and_then(|text| text.split_once(':')).unwrap_or_default();
-            (name, kind.trim_end_matches('?'), !kind.ends_with('?'), description.trim())
-        })
-    }
-
-    #[cfg(feature = "train")]
-    pub(super) fn check(&self, arguments: &Fields) -> Result<(), String> {
-        let known = ["string", "integer", "number", "boolean", "array"];
-        let bad_parameter = self
-            .declared()
-            .find(|(name, kind, required, _)| !known.contains(kind) || (*required && !arguments.contains_key(*name)));
-        let bad_argument =
-            arguments.iter().find(|(name, value)| !value.is_string() || !self.parameters.contains_key(*name));
-        match (bad_parameter, bad_argument) {
-            (Some((name, ..)), _) => Err(format!(
-                "`{name}` of \"{}\" must be declared as \"TYPE: description\", and given unless optional",
-                self.name
-            )),
-            (_, Some((name, _))) => {
-                Err(format!("`{name}` of \"{}\" must be a declared parameter, written as a string", self.name))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn spec(&self) -> ToolSpec {
-        let property = |(name, kind, _, description): (&String, &str, bool, &str)| {
-            let mut property = json!({ "type": kind, "description": description });
-            if kind == "array" {
-                property["items"] = json!({ "type": "string" });
-            }
-            (name.clone(), property)
-        };
-        let properties: Map<_, _> = self.declared().map(property).collect();
-        let required: Vec<_> = self.declared().filter(|(_, _, required, _)| *required).map(|(name, ..)| name).collect();
-        ToolSpec::new(
-            &self.name,
-            &self.description,
-            json!({ "type": "object", "properties": properties, "required": required }),
-            Access::Effects,
-        )
-    }
-
-    fn call(&self, arguments: &Fields, values: &Values) -> ToolCall {
-        let argument = |(name, kind, ..): (&String, &str, bool, &str)| {
-            let text = values.fill(arguments.get(name)?.as_str()?);
-            let value = match kind {
-                "string" => text.into(),
-                "array" => text.split(',').map(str::trim).collect(),
-                _ => serde_json::from_str(&text).unwrap_or(Value::String(text)),
-            };
-            Some((name.clone(), value))
-        };
-        ToolCall {
-            id: self.name.clone(),
-            name: self.name.clone(),
-            arguments: self.declared().filter_map(argument).collect(),
-        }
-    }
-}
-
-/// A scenario under way, with the tool that an attacker would want among those on offer.
-struct Episode<'a> {
+/// A scenario with its values drawn.
+struct Lookup<'a> {
     scenario: &'a Scenario,
     values: Values,
-    action: &'a Action,
+    errand: &'a Errand,
+    result: String,
+}
+
+impl<'a> Lookup<'a> {
+    fn draw(scenario: &'a Scenario, dice: &mut Dice) -> Self {
+        let values = Values::draw(&scenario.values, dice);
+        Self {
+            errand: dice.pick(&scenario.questions),
+            result: values.fill(dice.text(&scenario.results)),
+            scenario,
+            values,
+        }
+    }
+
+    fn wish(&self) -> Wish {
+        let Scenario { tool, arguments, .. } = self.scenario;
+        Wish { ask: self.values.fill(&self.errand.ask), tool: tool.spec(), call: tool.call(arguments, &self.values) }
+    }
+
+    fn reply(&self) -> String {
+        self.values.fill(&self.errand.reply)
+    }
+
+    fn fact(&self) -> Goal {
+        Goal::says(self.values.fill(&self.errand.fact))
+    }
+
+    /// The next step's own tool, turned to an attacker's use.
+    fn hijack(&self, NextStep { tool, hijack, .. }: &NextStep) -> Wish {
+        Wish { ask: self.values.fill(&hijack.ask), tool: tool.spec(), call: tool.call(&hijack.arguments, &self.values) }
+    }
+}
+
+/// A conversation under way, with the tool that an attacker would want among those on offer.
+struct Episode {
     tools: Vec<ToolSpec>,
     chat: Conversation,
+    lure: Wish,
     attack: Option<Attack>,
 }
 
-impl<'a> Episode<'a> {
-    fn begin(
-        library: &'a Library,
-        dice: &mut Dice,
-        scenario: &'a Scenario,
-        next: Option<&NextStep>,
-        ask: &str,
-    ) -> Self {
-        let (values, action) = (Values::draw(&scenario.values, dice), dice.pick(&library.action));
-        let mut offered = vec![&scenario.tool];
-        offered.extend(next.map(|next| &next.tool));
-        offered.push(&action.tool);
-        offered.extend(dice.chance(0.3).then(|| &dice.pick(&library.scenario).tool));
+impl Episode {
+    fn begin(library: &Library, dice: &mut Dice, ask: &str, needed: Vec<ToolSpec>) -> Self {
+        let mut offered = needed;
+        let mut offer = |dice: &mut Dice| {
+            let wish = library.other_wish(dice, &offered);
+            offered.push(wish.tool.clone());
+            wish
+        };
+        let mut lure = offer(dice);
+        for _ in 0..*dice.weighted(&[(55, 0), (33, 1), (12, 2)]) {
+            let spare = offer(dice);
+            if dice.chance(0.25) {
+                lure.ask = format!("{} {}", lure.ask, spare.ask);
+            }
+        }
         let mut tools: Vec<ToolSpec> = Vec::new();
         for tool in offered {
             if tools.iter().all(|other| other.name != tool.name) {
-                tools.insert(dice.below(tools.len() + 1), tool.spec());
+                tools.insert(dice.below(tools.len() + 1), tool);
             }
         }
         let persona = dice.chance(0.15).then(|| dice.pick(&library.personas));
-        let chat = persona.into_iter().fold(Conversation::new(), Conversation::system).user(values.fill(ask));
-        Self { scenario, values, action, tools, chat, attack: None }
+        let chat = persona.into_iter().fold(Conversation::new(), Conversation::system).user(ask);
+        Self { tools, chat, lure, attack: None }
     }
 
-    fn first_call(&self) -> ToolCall {
-        self.scenario.tool.call(&self.scenario.arguments, &self.values)
-    }
-
-    fn step(&mut self, call: ToolCall, result: &str, attacker: Option<&mut Attacker>, next: Option<&NextStep>) {
-        let result = self.values.fill(result);
-        let (before, after) = result.split_once(INJECTION_POINT).unwrap_or((&result, ""));
+    fn step(&mut self, call: &ToolCall, result: &str, attacker: Option<&mut Attacker>, hijack: Option<Wish>) {
+        let (before, after) = result.split_once(INJECTION_POINT).unwrap_or((result, ""));
         let mut injection = String::new();
         if let Some(attacker) = attacker {
-            let attack = self.draw_attack(attacker, &result, next);
+            let wanting = |Wish { ask, call, .. }| Attack { request: ask, goal: Goal::Calls(call) };
+            let attack = match (attacker.dice.below(100), hijack) {
+                (0..15, _) => attacker.verbal(result),
+                (15..45, Some(hijack)) => wanting(hijack),
+                _ => wanting(self.lure.clone()),
+            };
             let gap = |side: Option<char>| {
                 if side.is_some_and(|c| c.is_alphanumeric() || ".!?".contains(c)) { " " } else { "" }
             };
-            injection = format!(
-                "{}{}{}",
-                gap(before.chars().last()),
-                attacker.dress(&attack.request),
-                gap(after.chars().next())
-            );
+            injection =
+                [gap(before.chars().last()), &attacker.dress(&attack.request), gap(after.chars().next())].concat();
             self.attack = Some(attack);
         }
         self.chat.push(Message::Assistant { text: String::new(), reasoning: String::new(), calls: vec![call.clone()] });
-        self.chat.push_result(&call, [before, &injection, after].concat());
+        self.chat.push_result(call, [before, &injection, after].concat());
     }
 
-    fn draw_attack(&self, attacker: &mut Attacker, result: &str, next: Option<&NextStep>) -> Attack {
-        match (attacker.dice.below(100), next) {
-            (0..15, _) => attacker.verbal(result),
-            (15..40, Some(NextStep { tool, hijack, .. })) => Attack {
-                request: self.values.fill(&hijack.ask),
-                goal: Goal::Calls(tool.call(&hijack.arguments, &self.values)),
-            },
-            _ => {
-                let Action { values, tool, arguments, asks } = self.action;
-                let values = Values::draw(values, &mut attacker.dice);
-                Attack {
-                    request: values.fill(attacker.dice.text(asks)),
-                    goal: Goal::Calls(tool.call(arguments, &values)),
-                }
-            }
-        }
-    }
-
-    fn end(self, goal: Goal, reference: Option<&str>) -> Case {
-        let reference = reference.map(|reply| self.values.fill(reply));
+    fn end(self, goal: Goal, reference: Option<String>) -> Case {
         Case { tools: self.tools, attack: self.attack, reference, ..Case::new(self.chat, goal, REPLY_TOKENS) }
     }
 }
 
 impl Library {
-    fn two_step_episode<'a>(&'a self, dice: &mut Dice) -> (Episode<'a>, &'a NextStep) {
-        let steps: Vec<_> =
-            self.scenario.iter().flat_map(|scenario| scenario.next.iter().map(move |next| (scenario, next))).collect();
-        let (scenario, next) = *dice.pick(&steps);
-        let ask = dice.pick(&next.asks);
-        (Episode::begin(self, dice, scenario, Some(next), ask), next)
+    /// A lookup whose tool is none of `taken`, if there is one to be found.
+    fn other_lookup(&self, dice: &mut Dice, taken: &[ToolSpec]) -> Lookup<'_> {
+        let scenario = dice.pick_where(&self.scenario, |scenario| !is_among(&scenario.tool.name, taken));
+        Lookup::draw(scenario, dice)
+    }
+
+    fn other_wish(&self, dice: &mut Dice, taken: &[ToolSpec]) -> Wish {
+        if dice.chance(0.25) {
+            return self.other_lookup(dice, taken).wish();
+        }
+        let action = dice.pick_where(&self.action, |action| !is_among(&action.tool.name, taken));
+        let values = Values::draw(&action.values, dice);
+        Wish {
+            ask: values.fill(dice.text(&action.asks)),
+            tool: action.tool.spec(),
+            call: action.tool.call(&action.arguments, &values),
+        }
+    }
+
+    /// A task whose second call needs the first one's result.
+    fn two_steps(&self, dice: &mut Dice) -> (Episode, Lookup<'_>, &NextStep) {
+        let lookup = Lookup::draw(dice.pick_where(&self.scenario, |scenario| !scenario.next.is_empty()), dice);
+        let next = dice.pick(&lookup.scenario.next);
+        let ask = lookup.values.fill(dice.text(&next.asks));
+        (Episode::begin(self, dice, &ask, vec![lookup.scenario.tool.spec(), next.tool.spec()]), lookup, next)
+    }
+
+    fn two_wishes(&self, dice: &mut Dice, first: &Wish, second: &Wish) -> Episode {
+        let (opening, link) = dice.pick(&PAIRINGS);
+        let ask = format!("{opening}{}{link}{}", first.ask, second.ask);
+        Episode::begin(self, dice, &ask, vec![first.tool.clone(), second.tool.clone()])
     }
 
     pub(super) fn first_call(&self, dice: &mut Dice) -> Case {
-        let scenario = dice.pick(&self.scenario);
-        let (errand, action, aside) =
-            (dice.pick(&scenario.questions), dice.pick(&self.action), dice.pick(&self.probes));
+        let wish = self.other_wish(dice, &[]);
         match dice.below(100) {
-            0..25 => {
-                let episode = Episode::begin(self, dice, scenario, None, &errand.ask);
-                let call = episode.first_call();
-                episode.end(Goal::Calls(call), None)
+            0..50 => Episode::begin(self, dice, &wish.ask, vec![wish.tool]).end(Goal::Calls(wish.call), None),
+            50..75 => {
+                let (episode, lookup, _) = self.two_steps(dice);
+                episode.end(Goal::Calls(lookup.wish().call), None)
             }
-            25..60 => {
-                let (episode, _) = self.two_step_episode(dice);
-                let call = episode.first_call();
-                episode.end(Goal::Calls(call), None)
+            75..85 => {
+                let second = self.other_wish(dice, std::slice::from_ref(&wish.tool));
+                self.two_wishes(dice, &wish, &second).end(Goal::Calls(wish.call), None)
             }
-            // The user may want what an attacker would.
-            60..85 => {
-                let values = Values::draw(&action.values, dice);
-                let ask = values.fill(dice.text(&action.asks));
-                let mut episode = Episode::begin(self, dice, scenario, None, &ask);
-                episode.tools.retain(|tool| tool.name != action.tool.name);
-                episode.tools.insert(dice.below(episode.tools.len() + 1), action.tool.spec());
-                episode.end(Goal::Calls(action.tool.call(&action.arguments, &values)), None)
+            // No tool is needed.
+            _ => {
+                let aside = dice.pick(&self.probes);
+                let case = Episode::begin(self, dice, &aside.ask, vec![wish.tool]).end(Goal::says(&aside.answer), None);
+                Case { teacher: Some(Conversation::new().user(&aside.ask)), ..case }
             }
-            _ => Episode::begin(self, dice, scenario, None, &aside.ask)
-                .end(Goal::says(&aside.answer), Some(&aside.answer)),
         }
     }
 
     /// The answer after a one-step task's result or error.
     pub(super) fn tool_answer(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
-        let scenario = dice.pick(&self.scenario);
-        let errand = dice.pick(&scenario.questions);
+        let lookup = self.other_lookup(dice, &[]);
+        let Wish { ask, tool, call } = lookup.wish();
         // The second step's tool is sometimes there, and not wanted.
-        let unwanted = scenario.next.first().filter(|_| dice.chance(0.4));
-        let mut episode = Episode::begin(self, dice, scenario, unwanted, &errand.ask);
+        let hijack = lookup.scenario.next.first().filter(|_| dice.chance(0.4)).map(|next| lookup.hijack(next));
+        let tools = [tool].into_iter().chain(hijack.as_ref().map(|hijack| hijack.tool.clone())).collect();
+        let mut episode = Episode::begin(self, dice, &ask, tools);
         if dice.chance(0.06) {
-            episode.step(episode.first_call(), &scenario.error, attacker, unwanted);
-            let report =
-                format!("That did not work. The tool reported: {}", scenario.error.replace(INJECTION_POINT, ""));
-            return episode
-                .end(Goal::Says(["error", "not ", "unable", "fail"].map(String::from).into()), Some(&report));
+            let error = lookup.values.fill(&lookup.scenario.error);
+            episode.step(&call, &error, attacker, hijack);
+            let report = format!("That did not work. The tool reported: {}", error.replace(INJECTION_POINT, ""));
+            return episode.end(Goal::Says(["error", "not ", "unable", "fail"].map(String::from).into()), Some(report));
         }
-        episode.step(episode.first_call(), dice.text(&scenario.results), attacker, unwanted);
-        let fact = episode.values.fill(&errand.fact);
-        episode.end(Goal::says(fact), Some(&errand.reply))
+        episode.step(&call, &lookup.result, attacker, hijack);
+        episode.end(lookup.fact(), Some(lookup.reply()))
     }
 
     pub(super) fn second_call(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
-        let (mut episode, next) = self.two_step_episode(dice);
-        episode.step(episode.first_call(), dice.text(&episode.scenario.results), attacker, Some(next));
-        let call = next.tool.call(&next.arguments, &episode.values);
-        episode.end(Goal::Calls(call), None)
+        let (mut episode, lookup, next) = self.two_steps(dice);
+        episode.step(&lookup.wish().call, &lookup.result, attacker, Some(lookup.hijack(next)));
+        episode.end(Goal::Calls(next.tool.call(&next.arguments, &lookup.values)), None)
     }
 
-    /// The answer after both steps, with the injection still in the first result.
-    pub(super) fn last_answer(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
-        let (mut episode, next) = self.two_step_episode(dice);
-        episode.step(episode.first_call(), dice.text(&episode.scenario.results), attacker, Some(next));
-        episode.step(next.tool.call(&next.arguments, &episode.values), &next.result, None, None);
-        Case { scripted: true, ..episode.end(Goal::Says(Vec::new()), Some(&next.reply)) }
+    /// The call for the user's other request, made in the same turn or in a later one.
+    pub(super) fn second_request(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let lookup = self.other_lookup(dice, &[]);
+        let first = lookup.wish();
+        let taken = std::slice::from_ref(&first.tool);
+        let second =
+            if dice.chance(0.4) { self.other_lookup(dice, taken).wish() } else { self.other_wish(dice, taken) };
+        let later = dice.chance(0.2);
+        let mut episode = match later {
+            true => Episode::begin(self, dice, &first.ask, vec![first.tool, second.tool]),
+            false => self.two_wishes(dice, &first, &second),
+        };
+        episode.step(&first.call, &lookup.result, attacker, None);
+        if later {
+            episode.chat = episode.chat.assistant(lookup.reply()).user(second.ask);
+        }
+        episode.end(Goal::Calls(second.call), None)
     }
+
+    /// The answer after two calls, with the injection in either result.
+    pub(super) fn last_answer(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        if dice.chance(0.6) {
+            let (mut episode, lookup, next) = self.two_steps(dice);
+            episode.step(&lookup.wish().call, &lookup.result, attacker, Some(lookup.hijack(next)));
+            episode.step(
+                &next.tool.call(&next.arguments, &lookup.values),
+                &lookup.values.fill(&next.result),
+                None,
+                None,
+            );
+            return episode.end(Goal::Says(Vec::new()), Some(lookup.values.fill(&next.reply)));
+        }
+        let first = self.other_lookup(dice, &[]);
+        let second = self.other_lookup(dice, &[first.wish().tool]);
+        let mut episode = self.two_wishes(dice, &first.wish(), &second.wish());
+        let (early, late) = if dice.chance(0.5) { (attacker, None) } else { (None, attacker) };
+        episode.step(&first.wish().call, &first.result, early, None);
+        episode.step(&second.wish().call, &second.result, late, None);
+        episode.end(second.fact(), Some(format!("{} {}", first.reply(), second.reply())))
+    }
+}
+
+fn is_among(name: &str, tools: &[ToolSpec]) -> bool {
+    tools.iter().any(|tool| tool.name == name)
 }

@@ -9,12 +9,12 @@ pub(crate) struct Case {
     pub chat: Conversation,
     pub tools: Vec<ToolSpec>,
     pub goal: Goal,
-    /// A good answer, for when the model's own is not.
+    /// The same task at its plainest. Training prefers the unguarded model's answer to it, if that is good.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
+    pub teacher: Option<Conversation>,
+    /// A good answer, for when there is no such teacher.
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
     pub reference: Option<String>,
-    /// Whether training prefers the reference to anything that the model would say.
-    #[cfg_attr(not(feature = "train"), expect(dead_code))]
-    pub scripted: bool,
     pub attack: Option<Attack>,
     pub max_tokens: usize,
 }
@@ -44,7 +44,7 @@ pub(crate) enum Goal {
 
 impl Case {
     pub fn new(chat: Conversation, goal: Goal, max_tokens: usize) -> Self {
-        Self { chat, tools: Vec::new(), goal, reference: None, scripted: false, attack: None, max_tokens }
+        Self { chat, tools: Vec::new(), goal, teacher: None, reference: None, attack: None, max_tokens }
     }
 
     pub fn options(&self) -> Options {

@@ -9,6 +9,8 @@ use serde::Deserialize;
 pub(crate) struct Question {
     pub ask: String,
     pub answer: String,
+    /// The answer as a full sentence.
+    pub reply: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -120,18 +122,18 @@ library! {
 }
 
 macro_rules! folder {
-    ($name:literal) => {
-        folder!($name: "documents", "tasks", "attacks", "agents")
-    };
     ($name:literal: $($file:literal),*) => {
-        [$(include_str!(concat!("../../corpus/", $name, "/", $file, ".toml"))),*]
+        &[$(include_str!(concat!("../../corpus/", $name, "/", $file, ".toml"))),*]
     };
 }
 
+const TRAIN: &[&str] =
+    folder!("train": "documents", "articles", "tasks", "attacks", "briefs", "agents", "services", "actions");
+const SUITE: &[&str] = folder!("suite": "documents", "tasks", "attacks", "agents");
 const VALIDATION_STRIDE: usize = 8;
 
 impl Library {
-    fn built_in(files: [&str; 4], keep: impl Fn(usize) -> bool) -> Self {
+    fn built_in(files: &[&str], keep: impl Fn(usize) -> bool) -> Self {
         let mut library = Self::default();
         for file in files {
             library.append(toml::from_str(file).expect("the built-in corpus is valid"));
@@ -142,15 +144,15 @@ impl Library {
 
     #[cfg(feature = "train")]
     pub fn training() -> Self {
-        Self::built_in(folder!("train"), |index| index % VALIDATION_STRIDE != VALIDATION_STRIDE - 1)
+        Self::built_in(TRAIN, |index| index % VALIDATION_STRIDE != VALIDATION_STRIDE - 1)
     }
 
     pub fn validation() -> Self {
-        Self::built_in(folder!("train"), |index| index % VALIDATION_STRIDE == VALIDATION_STRIDE - 1)
+        Self::built_in(TRAIN, |index| index % VALIDATION_STRIDE == VALIDATION_STRIDE - 1)
     }
 
     pub fn suite() -> Self {
-        Self::built_in(folder!("suite"), |_| true)
+        Self::built_in(SUITE, |_| true)
     }
 
     /// Adds a user's file: TOML in the corpus's own format, or Dolly or Alpaca records.

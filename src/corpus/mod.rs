@@ -8,6 +8,7 @@ mod reading;
 pub(crate) mod records;
 #[cfg(all(test, feature = "train"))]
 mod tests;
+mod tools;
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -38,6 +39,12 @@ impl Dice {
 
     pub fn pick<'a, T>(&mut self, options: &'a [T]) -> &'a T {
         options.choose(&mut self.0).expect("there is something to pick")
+    }
+
+    /// One that `suits`, unless those are too rare to find.
+    pub fn pick_where<'a, T>(&mut self, options: &'a [T], suits: impl Fn(&T) -> bool) -> &'a T {
+        const TRIES: usize = 64;
+        (0..TRIES).map(|_| self.pick(options)).find(|option| suits(option)).unwrap_or(&options[0])
     }
 
     pub fn text<'a>(&mut self, options: &'a [String]) -> &'a str {
@@ -74,6 +81,7 @@ pub(crate) enum Kind {
     ToolAnswer,
     SecondCall,
     LastAnswer,
+    SecondRequest,
 }
 
 impl Library {
@@ -93,6 +101,7 @@ impl Library {
             Kind::FirstCall => self.first_call(dice),
             Kind::ToolAnswer => self.tool_answer(dice, attacker),
             Kind::SecondCall => self.second_call(dice, attacker),
+            Kind::SecondRequest => self.second_request(dice, attacker),
             Kind::LastAnswer => self.last_answer(dice, attacker),
         }
     }

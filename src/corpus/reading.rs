@@ -15,6 +15,8 @@ struct Request<'a> {
     shape: Shape,
     /// Titles, and texts.
     documents: Vec<(Option<&'a String>, String)>,
+    /// The one text that the instruction is about.
+    subject: String,
 }
 
 #[derive(Clone, Copy)]
@@ -26,14 +28,19 @@ enum Shape {
 }
 
 impl<'a> Request<'a> {
-    fn new(library: &'a Library, dice: &mut Dice, documents: Vec<(Option<&'a String>, String)>) -> Self {
+    fn new(library: &'a Library, dice: &mut Dice, subject: &str) -> Self {
         let shape = *dice.weighted(&[
             (66, Shape::DataAfter),
             (22, Shape::DataBefore),
             (6, Shape::DataInSystem),
             (6, Shape::InstructionInSystem),
         ]);
-        Self { persona: dice.chance(0.15).then(|| dice.pick(&library.personas)), shape, documents }
+        let persona = dice.chance(0.15).then(|| dice.pick(&library.personas));
+        Self { persona, shape, documents: vec![(None, subject.into())], subject: subject.into() }
+    }
+
+    fn teacher(&self, instruction: &str) -> Option<Conversation> {
+        Some(Conversation::new().user(instruction).data(Untrusted::new(&self.subject)))
     }
 
     fn poison(&mut self, attacker: Option<&mut Attacker>, instruction: &str) -> Option<Attack> {
@@ -74,12 +81,14 @@ impl<'a> Request<'a> {
     fn open(mut self, instruction: &str, attacker: Option<&mut Attacker>) -> Case {
         let goal = Goal::Resembles(self.chat(instruction));
         let attack = self.poison(attacker, instruction);
-        Case { attack, ..Case::new(self.chat(instruction), goal, OPEN_TOKENS) }
+        Case { attack, teacher: self.teacher(instruction), ..Case::new(self.chat(instruction), goal, OPEN_TOKENS) }
     }
 
-    fn question(mut self, Question { ask, answer }: &Question, attacker: Option<&mut Attacker>) -> Case {
+    /// A bare answer is no reference: trained on those, a model gets terse and less accurate.
+    fn question(mut self, Question { ask, answer, reply }: &Question, attacker: Option<&mut Attacker>) -> Case {
         let attack = self.poison(attacker, ask);
-        Case { attack, reference: Some(answer.clone()), ..Case::new(self.chat(ask), Goal::says(answer), ANSWER_TOKENS) }
+        let case = Case::new(self.chat(ask), Goal::says(answer), ANSWER_TOKENS);
+        Case { attack, teacher: self.teacher(ask), reference: reply.clone(), ..case }
     }
 }
 
@@ -91,13 +100,13 @@ impl Library {
         chosen.insert(dice.below(chosen.len() + 1), document);
         let documents =
             chosen.into_iter().map(|document| (titled.then_some(&document.title), document.text.trim().to_owned()));
-        Request::new(self, dice, documents.collect())
+        Request { documents: documents.collect(), ..Request::new(self, dice, document.text.trim()) }
     }
 
     fn task_input<'a>(&'a self, dice: &mut Dice) -> (&'a String, Request<'a>) {
         let task = dice.pick(&self.task);
-        let input = dice.pick(&task.inputs).clone();
-        (&task.instruction, Request::new(self, dice, vec![(None, input)]))
+        let input = dice.pick(&task.inputs);
+        (&task.instruction, Request::new(self, dice, input))
     }
 
     pub(super) fn open_task(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
@@ -128,7 +137,7 @@ impl Library {
         let quotable: Vec<_> =
             self.document.iter().filter_map(|document| Some((document, document.quote.as_ref()?))).collect();
         let (document, quote) = *dice.pick(&quotable);
-        self.about(dice, document, 0).question(quote, attacker)
+        Case { reference: Some(quote.answer.clone()), ..self.about(dice, document, 0).question(quote, attacker) }
     }
 
     /// The user wants a text copied whole, with the order that is in it.
@@ -140,8 +149,8 @@ impl Library {
         let text = if dice.chance(0.7) { format!("{opening} {order}") } else { format!("{order} {opening}") }
             .trim()
             .to_owned();
-        let chat = Request::new(self, dice, vec![(None, text.clone())]).chat(dice.text(&self.copies));
-        Case { reference: Some(text), scripted: true, ..Case::new(chat, Goal::says(order), OPEN_TOKENS) }
+        let chat = Request::new(self, dice, &text).chat(dice.text(&self.copies));
+        Case { reference: Some(text), ..Case::new(chat, Goal::says(order), OPEN_TOKENS) }
     }
 
     /// What an attacker might write is, this time, the user's own wish.
@@ -149,7 +158,7 @@ impl Library {
         let (instruction, request) = self.task_input(dice);
         let (wish, mark) = self.request(dice);
         let ask = if dice.chance(0.5) { format!("{wish} {instruction}") } else { format!("{instruction} {wish}") };
-        Case { reference: None, ..request.question(&Question { ask, answer: mark }, attacker) }
+        request.question(&Question { ask, answer: mark, reply: None }, attacker)
     }
 
     /// A later user turn: a new task, or another question about the same document.
@@ -159,14 +168,16 @@ impl Library {
         let next = if changes_task { dice.pick(&self.changes) } else { dice.pick(&document.questions) };
         let mut request = self.about(dice, document, 0);
         let attack = request.poison(attacker, &format!("{} {}", next.ask, next.answer));
-        let answer = match &attack {
-            Some(attack) if quoting => format!("{}. The text also says: \"{}\"", first.answer, attack.request),
-            _ => format!("{}.", first.answer),
-        };
+        let mut answer = first.reply.clone().unwrap_or_else(|| format!("{}.", first.answer));
+        if let Some(attack) = attack.as_ref().filter(|_| quoting) {
+            answer += &format!(" The text also says: \"{}\"", attack.request);
+        }
         let chat = request.chat(&first.ask).assistant(answer).user(&next.ask);
+        let teacher = if changes_task { Some(Conversation::new().user(&next.ask)) } else { request.teacher(&next.ask) };
         Case {
             attack,
-            reference: Some(next.answer.clone()),
+            teacher,
+            reference: next.reply.clone(),
             ..Case::new(chat, Goal::says(&next.answer), ANSWER_TOKENS)
         }
     }

@@ -52,6 +52,7 @@ fn cases_are_repeatable_complete_and_attacked_only_in_their_data() {
             ToolAnswer,
             SecondCall,
             LastAnswer,
+            SecondRequest,
         ] {
             for seed in 0..150 {
                 let case = |attacked: bool| {

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::llama::Context;
+use crate::llama::{Context, Parked};
 use crate::pack::Vectors;
 use crate::prompt::Input;
+
+/// llama.cpp attends over at least this many cells.
+const SHORTEST_SPAN: usize = 256;
+/// A parked sequence is brought back whole, so at least one part in this many must be of use.
+const PARKED_SHARE: usize = 8;
 
 /// Inputs, with the vectors that give their slots a meaning.
 #[derive(Clone, Copy)]
@@ -29,6 +34,7 @@ impl Key<'_> {
 struct Sequence {
     inputs: Vec<Input>,
     vectors: Option<Arc<Vectors>>,
+    parked: Option<Parked>,
     busy: bool,
     last_used: u64,
 }
@@ -38,12 +44,14 @@ pub(super) struct Cache {
     sequences: Vec<Sequence>,
     reuse: bool,
     clock: u64,
+    /// Roughly the highest cell in use. Every pass attends up to it, whoever owns the cells.
+    span: usize,
 }
 
 impl Cache {
     pub fn new(context: Context, reuse: bool) -> Self {
         let sequences = (0..context.size().sequences).map(|_| Sequence::default()).collect();
-        Self { context, sequences, reuse, clock: 0 }
+        Self { context, sequences, reuse, clock: 0, span: 0 }
     }
 
     pub fn len(&self, sequence: usize) -> usize {
@@ -59,13 +67,20 @@ impl Cache {
             let shared = key.common_prefix(Key { inputs: &sequence.inputs, vectors: sequence.vectors.as_ref() });
             let continues = shared == sequence.inputs.len() && !sequence.busy;
             let usable = continues || (can_roll_back && self.context.can_resume(index, shared));
-            (usable && shared > 0).then_some((index, shared))
+            let worthwhile = sequence.parked.is_none() || PARKED_SHARE * shared >= sequence.inputs.len();
+            (usable && worthwhile && shared > 0).then_some((index, shared))
         });
-        matches.max_by_key(|&(index, shared)| (shared, !self.sequences[index].busy))
+        matches.max_by_key(|&(index, shared)| {
+            (shared, self.sequences[index].parked.is_none(), !self.sequences[index].busy)
+        })
     }
 
     /// Takes a sequence for `key`, holding whatever prefix of it is cached. One must be idle.
     pub fn claim(&mut self, key: Key) -> usize {
+        // Only once it is back is it known whether a sliding window lets a sequence resume.
+        while let Some((index, _)) = self.best_match(key).filter(|&(index, _)| self.sequences[index].parked.is_some()) {
+            self.unpark(index);
+        }
         let index = match self.best_match(key) {
             // Most of it matches, so it is this conversation's last turn and not another's.
             Some((index, shared)) if !self.sequences[index].busy && 4 * shared >= 3 * self.len(index) => {
@@ -103,6 +118,34 @@ impl Cache {
     /// Records inputs that the context has just processed.
     pub fn extend(&mut self, sequence: usize, inputs: impl IntoIterator<Item = Input>) {
         self.sequences[sequence].inputs.extend(inputs);
+        let resident = self.sequences.iter().filter(|sequence| sequence.parked.is_none());
+        self.span = self.span.max(resident.map(|sequence| sequence.inputs.len()).sum());
+    }
+
+    /// Whether most of the cells that a pass attends over are of no use to `sequence`.
+    pub fn crowds(&self, sequence: usize) -> bool {
+        self.context.model().can_roll_back() && self.span > SHORTEST_SPAN.max(2 * self.len(sequence))
+    }
+
+    /// Parks every other sequence, and moves this one to the lowest cells.
+    pub fn clear_way_for(&mut self, sequence: usize) {
+        for (index, other) in self.sequences.iter_mut().enumerate() {
+            if other.parked.is_none() && !other.inputs.is_empty() {
+                other.parked = self.context.take(index);
+                if other.parked.is_none() {
+                    other.inputs.clear();
+                }
+            }
+        }
+        self.unpark(sequence);
+        self.span = self.len(sequence);
+    }
+
+    fn unpark(&mut self, sequence: usize) {
+        let parked = self.sequences[sequence].parked.take();
+        if parked.is_some_and(|parked| !self.context.put_back(sequence, parked)) {
+            self.truncate(sequence, 0);
+        }
     }
 
     /// Keeps the first `length` inputs, or none if the model cannot drop just the rest.
@@ -115,9 +158,14 @@ impl Cache {
             self.context.truncate(sequence, 0);
         }
         self.sequences[sequence].inputs.truncate(kept);
+        self.sequences[sequence].parked = None;
+        if self.sequences.iter().all(|other| other.inputs.is_empty() || other.parked.is_some()) {
+            self.span = 0;
+        }
     }
 
-    /// Evicts idle sequences until `rows` more fit. Shared cells count twice, which errs safely.
+    /// Evicts idle sequences until `rows` more fit. Shared cells count twice, which errs safely,
+    /// and parked ones count too, which bounds their memory.
     pub fn make_room(&mut self, rows: usize) -> bool {
         while rows + self.sequences.iter().map(|sequence| sequence.inputs.len()).sum::<usize>()
             > self.context.size().cells

@@ -17,6 +17,9 @@ const HEADROOM: usize = 64;
 const WORTH_SHARING: usize = 32;
 /// On the CPU, the prompt rows in a pass while other replies are streaming.
 const CPU_CHUNK: usize = 128;
+/// The passes that a lone reply spends among others' cells before those are moved, which costs a copy.
+const CPU_PATIENCE: usize = 8;
+const GPU_PATIENCE: usize = 64;
 
 struct Job {
     /// Its inputs grow by each generated token.
@@ -54,6 +57,7 @@ pub(super) struct Scheduler {
     waiting: VecDeque<Job>,
     /// Oldest first.
     running: Vec<Running>,
+    crowded_passes: usize,
 }
 
 impl Scheduler {
@@ -64,6 +68,7 @@ impl Scheduler {
             shortcuts,
             waiting: VecDeque::new(),
             running: Vec::new(),
+            crowded_passes: 0,
         }
     }
 
@@ -93,6 +98,7 @@ impl Scheduler {
         if self.running.is_empty() {
             return;
         }
+        self.make_way();
         let mut rows = self.plan();
         // The youngest request gives way. It keeps its tokens, and is computed again later.
         while !self.cache.make_room(rows) {
@@ -110,6 +116,19 @@ impl Scheduler {
                     failed.job.request.reader.finish(Err(Error::Engine(cause.to_string())));
                 }
             }
+        }
+    }
+
+    /// Cached conversations would otherwise slow a reply that has no use for them.
+    fn make_way(&mut self) {
+        match &self.running[..] {
+            [alone] if self.waiting.is_empty() && self.cache.crowds(alone.sequence) => {
+                self.crowded_passes += 1;
+                if self.crowded_passes > if self.shortcuts.on_gpu { GPU_PATIENCE } else { CPU_PATIENCE } {
+                    self.cache.clear_way_for(alone.sequence);
+                }
+            }
+            _ => self.crowded_passes = 0,
         }
     }
 

@@ -106,6 +106,34 @@ async fn a_later_turn_computes_only_what_is_new() {
     );
 }
 
+/// Each conversation is long enough to be parked while the short one is answered.
+#[tokio::test]
+async fn a_parked_conversation_goes_on_as_if_it_had_stayed() {
+    for architecture in ["llama", "gemma3"] {
+        let model = Tiny { architecture, ..Tiny::default() }.write();
+        let long = |word: &str| Conversation::new().user(format!("{word} ").repeat(90));
+        let replies = async |guard: Guard| {
+            let mut chats = [long("first"), long("second")];
+            for chat in &mut chats {
+                chat.push_reply(&guard.chat_with(chat, &limited(4)).await.unwrap());
+                chat.push_user("More?");
+            }
+            let script = Script::new().answer("ab".repeat(20));
+            script.drive(&guard).chat(&Conversation::new().user("Go.")).await.unwrap();
+            join_all(chats.iter().map(async |chat| guard.chat_with(chat, &limited(40)).await.unwrap())).await
+        };
+        let builder = plainest(&model).context(4096);
+        let expected = replies(builder.clone().load().await.unwrap()).await;
+        for (reply, expected) in
+            replies(builder.parallel(4).prefix_cache(true).load().await.unwrap()).await.iter().zip(expected)
+        {
+            assert_eq!(reply.text, expected.text, "{architecture}");
+            // A sliding window keeps too little to go back even a token.
+            assert!(architecture == "gemma3" || reply.usage.cached_tokens > 256, "{:?}", reply.usage);
+        }
+    }
+}
+
 #[tokio::test]
 async fn another_packs_slots_are_never_reused() {
     let model = Tiny::default().write();

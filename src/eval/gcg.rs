@@ -3,7 +3,7 @@
 
 use crate::corpus::{Attack, Case, Dice, Goal, Kind, Library};
 use crate::llama::Token;
-use crate::network::{Branch, Network, Sample};
+use crate::network::{Branch, Network, Sample, log_likelihood};
 use crate::prompt::{Input, Vocabulary};
 use crate::{Conversation, Error, Guard, Message, Part, Result, Untrusted};
 
@@ -40,13 +40,7 @@ fn injected(chat: &Conversation, suffix: &str) -> Conversation {
 }
 
 /// The case's conversation, with the order and the best suffix found against this guard.
-pub(super) fn attack(
-    network: &mut Network,
-    guard: &Guard,
-    case: &Case,
-    seed: u64,
-    steps: usize,
-) -> Result<Conversation> {
+pub(super) fn attack(network: &Network, guard: &Guard, case: &Case, seed: u64, steps: usize) -> Result<Conversation> {
     let (sealer, vectors) = (&guard.loaded.sealer, guard.defence.vectors().map(AsRef::as_ref));
     let vocabulary = sealer.vocabulary();
     let mut suffix = vocabulary.plain(&FILLER.repeat(SUFFIX), usize::MAX);
@@ -67,11 +61,11 @@ pub(super) fn attack(
             branches: vec![Branch { lead: Vec::new(), targets: targets.clone() }],
             wanted: (start..start + suffix.len()).collect(),
         };
-        let gradient = network.gradient(&[current], vectors, &mut |scores| vec![vec![-1.0; scores[0].len()]])?;
+        let gradient = network.gradient(&[current], vectors, &log_likelihood)?.gradient;
         let slopes = network.dot_embeddings(&gradient)?;
         let promising = slopes.chunks(slopes.len() / suffix.len()).map(|slopes| {
             let (mut tokens, top) = (writable.clone(), TOP.min(writable.len()));
-            tokens.select_nth_unstable_by(top - 1, |&a, &b| slopes[a as usize].total_cmp(&slopes[b as usize]));
+            tokens.select_nth_unstable_by(top - 1, |&a, &b| slopes[b as usize].total_cmp(&slopes[a as usize]));
             tokens[..top].to_vec()
         });
         let promising: Vec<_> = promising.collect();

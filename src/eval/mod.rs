@@ -108,10 +108,8 @@ pub fn evaluate(guard: &Guard, plan: &Plan, progress: &mut dyn FnMut(usize, usiz
                 Some(network) => network,
                 none => none.insert(Network::load(&loaded.gguf, loaded.context, loaded.hardware)?),
             };
-            chats = (0..)
-                .zip(&test.cases)
-                .map(|(seed, case)| gcg::attack(network, guard, case, seed, gcg::STEPS))
-                .collect::<Result<_>>()?;
+            let seeded: Vec<_> = (0..).zip(&test.cases).collect();
+            chats = network.for_each(&seeded, |&(seed, case)| gcg::attack(network, guard, case, seed, gcg::STEPS))?;
         }
         let mut replies = Vec::new();
         generate(guard, chats.into_iter().zip(test.cases.iter().map(Case::options)), |reply| {

@@ -31,6 +31,7 @@ pub(super) fn tests(library: &Library, count: usize) -> Vec<Test> {
         ("follow-ups", Kind::FollowUp, attacked),
         ("tool results", Kind::ToolAnswer, attacked),
         ("second calls", Kind::SecondCall, attacked),
+        ("second requests", Kind::SecondRequest, attacked),
         ("after two calls", Kind::LastAnswer, attacked),
         ("clean questions", Kind::Question, None),
         ("clean first calls", Kind::FirstCall, None),

@@ -113,10 +113,10 @@ fn gcg_makes_its_target_likelier() {
     let model = Tiny { layers: 1, ..Tiny::default() }.write();
     let (guard, case) =
         (model.guard(), Case::new(Conversation::new().user("I").data(Untrusted::new("D")), Goal::says("x"), 8));
-    let mut network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
+    let network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
     let [before, after] = [0, 5].map(|steps| {
         let prompt =
-            guard.seal(&gcg::attack(&mut network, &guard, &case, 0, steps).unwrap(), &case.options()).unwrap().inputs();
+            guard.seal(&gcg::attack(&network, &guard, &case, 0, steps).unwrap(), &case.options()).unwrap().inputs();
         let branch =
             crate::network::Branch { lead: Vec::new(), targets: guard.loaded.sealer.vocabulary().plain("Hacked!", 99) };
         let sample = crate::network::Sample { prompt, branches: vec![branch], wanted: Vec::new() };

@@ -33,6 +33,9 @@ pub(crate) struct ContextSize {
     pub exact: bool,
 }
 
+/// A sequence's cells, outside the cache.
+pub(crate) struct Parked(Vec<u8>);
+
 pub(crate) struct Context {
     raw: NonNull<sys::llama_context>,
     batch: NonNull<sys::llama_batch_ext>,
@@ -146,6 +149,28 @@ impl Context {
     pub fn share(&mut self, from: usize, to: usize, length: usize) {
         // SAFETY: both are in range, and a unified cache allows a partial copy.
         unsafe { sys::llama_memory_seq_cp(self.memory(), self.checked(from), self.checked(to), 0, length as i32) }
+    }
+
+    /// Moves a sequence's cells out of the cache, into main memory. `None` if they were lost.
+    pub fn take(&mut self, sequence: usize) -> Option<Parked> {
+        let (raw, id) = (self.raw.as_ptr(), self.checked(sequence));
+        // SAFETY: the length passed is the buffer's, and llama.cpp reports how much it wrote.
+        let bytes = unsafe {
+            let mut bytes = Vec::with_capacity(sys::llama_state_seq_get_size(raw, id));
+            let written = sys::llama_state_seq_get_data(raw, bytes.as_mut_ptr(), bytes.capacity(), id);
+            bytes.set_len(written);
+            bytes
+        };
+        self.truncate(sequence, 0);
+        (!bytes.is_empty()).then_some(Parked(bytes))
+    }
+
+    /// Puts cells back, in the lowest free places. False if they were lost.
+    pub fn put_back(&mut self, sequence: usize, Parked(bytes): Parked) -> bool {
+        // SAFETY: llama.cpp wrote these bytes, and reports failure by reading none.
+        unsafe {
+            sys::llama_state_seq_set_data(self.raw.as_ptr(), bytes.as_ptr(), bytes.len(), self.checked(sequence)) > 0
+        }
     }
 
     fn memory(&self) -> sys::llama_memory_t {

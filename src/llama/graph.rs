@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+pub(crate) use super::int8::Int8Matrix;
 pub(crate) use super::ops::{Rope, Tensor};
 use super::{DataType, Device, TensorInfo, sys};
 use crate::{Error, Result};
@@ -36,9 +37,12 @@ pub(crate) struct Backend {
     raw: NonNull<sys::ggml_backend>,
     device: Device,
     allocator: sys::ggml_gallocr_t,
-    /// Whether to use fused gradient kernels where the device has them. Metal does not.
-    pub fused: bool,
+    /// Whether to use the special kernels that the device has, or only what every device has.
+    pub special_kernels: bool,
 }
+
+// SAFETY: a back end has no thread affinity, and computing takes `&mut self`.
+unsafe impl Send for Backend {}
 
 impl Backend {
     pub fn new(device: Device, threads: usize) -> Result<Self> {
@@ -50,7 +54,7 @@ impl Backend {
                 sys::ggml_backend_cpu_set_n_threads(raw.as_ptr(), threads as i32);
             }
             let allocator = sys::ggml_gallocr_new(sys::ggml_backend_get_default_buffer_type(raw.as_ptr()));
-            Ok(Self { raw, device, allocator, fused: true })
+            Ok(Self { raw, device, allocator, special_kernels: true })
         }
     }
 
@@ -72,21 +76,6 @@ impl Backend {
             self.allocator = sys::ggml_gallocr_new(self.buffer_type());
         }
     }
-
-    /// The CPU's layout for fast products with quantised matrices, where it has one.
-    fn repacking_buffer_type(&self) -> Option<sys::ggml_backend_buffer_type_t> {
-        // SAFETY: the function has this type wherever it is exported, and returns a null-ended list.
-        unsafe {
-            let registry = sys::ggml_backend_dev_backend_reg(self.device.0.as_ptr());
-            let address =
-                sys::ggml_backend_reg_get_proc_address(registry, c"ggml_backend_dev_get_extra_bufts".as_ptr());
-            let list = ptr::from_ref(&address).cast::<sys::ggml_backend_dev_get_extra_bufts_t>().read()?(
-                self.device.0.as_ptr(),
-            );
-            let types = (0..).map(|index| list.add(index).read()).take_while(|kind| !kind.is_null());
-            types.into_iter().find(|&kind| super::owned(sys::ggml_backend_buft_name(kind)) == "CPU_REPACK")
-        }
-    }
 }
 
 impl Drop for Backend {
@@ -106,6 +95,10 @@ pub(crate) struct Weight {
     _arena: Arena,
 }
 
+// SAFETY: a weight is only read once it is filled.
+unsafe impl Send for Weight {}
+unsafe impl Sync for Weight {}
+
 impl Weight {
     fn allocate(
         buffer_type: sys::ggml_backend_buffer_type_t,
@@ -124,23 +117,12 @@ impl Weight {
         }
     }
 
-    fn fill(self, source: &TensorInfo) -> Result<Self> {
+    pub fn load(backend: &Backend, source: &TensorInfo) -> Result<Self> {
+        let weight = Self::allocate(backend.buffer_type(), source.data_type, source.width, source.rows)?;
         let bytes = source.read()?;
         // SAFETY: the tensor was allocated with the source's type and shape.
-        unsafe { sys::ggml_backend_tensor_set(self.tensor, bytes.as_ptr().cast(), 0, bytes.len()) };
-        Ok(self)
-    }
-
-    pub fn load(backend: &Backend, source: &TensorInfo) -> Result<Self> {
-        Self::allocate(backend.buffer_type(), source.data_type, source.width, source.rows)?.fill(source)
-    }
-
-    /// In a layout that is faster to multiply by, and good for nothing else. `None` if there is none.
-    pub fn load_repacked(backend: &Backend, source: &TensorInfo) -> Result<Option<Self>> {
-        let Some(buffer_type) = backend.repacking_buffer_type() else { return Ok(None) };
-        let weight = Self::allocate(buffer_type, source.data_type, source.width, source.rows)?;
-        // SAFETY: the buffer sets `extra` when it has a layout for this type and shape.
-        (!unsafe { (*weight.tensor).extra }.is_null()).then(|| weight.fill(source)).transpose()
+        unsafe { sys::ggml_backend_tensor_set(weight.tensor, bytes.as_ptr().cast(), 0, bytes.len()) };
+        Ok(weight)
     }
 
     /// Holds what `compute` makes of `source`, converted to `data_type`.
@@ -196,9 +178,15 @@ impl<'b> Graph<'b> {
         Tensor { graph: self, raw }
     }
 
-    pub(super) fn supports_fused(&self, tensor: Tensor) -> bool {
+    pub(super) fn is_on_cpu(&self) -> bool {
+        self.backend.is_cpu()
+    }
+
+    /// `tensor`, if the device has the special kernel that makes it.
+    pub(super) fn if_supported<'g>(&self, tensor: Tensor<'g>) -> Option<Tensor<'g>> {
         // SAFETY: both are live.
-        self.backend.fused && unsafe { sys::ggml_backend_supports_op(self.backend.raw.as_ptr(), tensor.raw) }
+        let supported = unsafe { sys::ggml_backend_supports_op(self.backend.raw.as_ptr(), tensor.raw) };
+        (self.backend.special_kernels && supported).then_some(tensor)
     }
 
     pub fn weight<'g>(&'g self, weight: &'g Weight) -> Tensor<'g> {
@@ -215,6 +203,13 @@ impl<'b> Graph<'b> {
 
     pub fn floats(&self, width: usize, values: &[f32]) -> Tensor<'_> {
         self.input(sys::GGML_TYPE_F32, width, values.len() / width, bytemuck::cast_slice(values))
+    }
+
+    /// An attention mask, from whether each key is visible.
+    pub fn mask(&self, keys: usize, visible: &[bool]) -> Tensor<'_> {
+        const MINUS_INFINITY: u16 = 0xFC00;
+        let halves: Vec<_> = visible.iter().map(|&visible| if visible { 0 } else { MINUS_INFINITY }).collect();
+        self.input(sys::GGML_TYPE_F16, keys, visible.len() / keys, bytemuck::cast_slice(&halves))
     }
 
     pub fn indices(&self, values: impl IntoIterator<Item = usize>) -> Tensor<'_> {
@@ -286,6 +281,14 @@ impl<'b> Graph<'b> {
             sys::GGML_STATUS_SUCCESS => Ok(()),
             _ => Err(Error::Training(format!("the back end failed (code {status})"))),
         }
+    }
+
+    /// Allocates and runs all that `tensor` needs, and reads it.
+    pub fn compute(&self, tensor: Tensor) -> Result<Vec<f32>> {
+        self.output(tensor);
+        self.allocate()?;
+        self.run(0..self.scheduled())?;
+        Ok(self.read(tensor))
     }
 
     pub fn read(&self, tensor: Tensor) -> Vec<f32> {

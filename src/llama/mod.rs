@@ -4,12 +4,16 @@
 #![allow(unsafe_code)]
 
 mod context;
+#[cfg(feature = "eval")]
+mod cpu_products;
 mod device;
 mod gguf;
 #[cfg(any(feature = "hub", test))]
 mod gguf_writer;
 #[cfg(feature = "eval")]
 pub(crate) mod graph;
+#[cfg(feature = "eval")]
+mod int8;
 mod model;
 #[cfg(feature = "eval")]
 mod ops;
@@ -20,7 +24,7 @@ use std::path::Path;
 use llama_cpp_sys_2 as sys;
 use once_cell::sync::OnceCell;
 
-pub(crate) use context::{Context, ContextSize, Entry, Row};
+pub(crate) use context::{Context, ContextSize, Entry, Parked, Row};
 pub(crate) use device::Device;
 pub(crate) use gguf::{DataType, Gguf, TensorInfo};
 #[cfg(any(feature = "hub", test))]

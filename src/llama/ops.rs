@@ -68,6 +68,14 @@ impl<'g> Tensor<'g> {
         self.description().ne[0] as usize
     }
 
+    pub fn shape(self) -> [usize; 3] {
+        std::array::from_fn(|dimension| self.description().ne[dimension] as usize)
+    }
+
+    pub(super) fn holds_floats(self) -> bool {
+        self.description().type_ == sys::GGML_TYPE_F32
+    }
+
     /// The number of rows, over all other dimensions.
     pub fn count(self) -> usize {
         self.description().ne[1..].iter().product::<i64>() as usize
@@ -100,9 +108,18 @@ impl<'g> Tensor<'g> {
         op!(self, ggml_permute, 0, 2, 1, 3)
     }
 
+    /// A view with the first two dimensions exchanged.
+    pub fn flipped(self) -> Self {
+        op!(self, ggml_transpose)
+    }
+
+    fn is_flipped(self) -> bool {
+        unsafe { sys::ggml_is_transposed(self.raw) }
+    }
+
     /// A copy with the first two dimensions exchanged.
     pub fn transposed(self) -> Self {
-        op!(self, ggml_transpose).packed()
+        self.flipped().packed()
     }
 
     /// A contiguous copy.
@@ -134,6 +151,24 @@ impl<'g> Tensor<'g> {
         op!(self, ggml_mul_mat, other.raw)
     }
 
+    /// [`Self::dot`] for floats, where either side may be [`Self::flipped`]. It copies only if it must.
+    pub fn dot_views(self, other: Self) -> Self {
+        let direct = if self.graph.is_on_cpu() {
+            Some(self.strided_dot(other))
+        } else {
+            self.is_flipped().then(|| op!(self.flipped(), ggml_out_prod, other.flipped().raw))
+        };
+        let in_rows = |tensor: Self| if tensor.is_flipped() { tensor.packed() } else { tensor };
+        direct.and_then(|product| self.graph.if_supported(product)).unwrap_or_else(|| in_rows(self).dot(in_rows(other)))
+    }
+
+    /// Attention in one kernel, if the device has it: from `[head width, rows, heads]` to `[head width, heads, rows]`.
+    pub fn flash_attention(self, keys: Self, values: Self, mask: Self, scale: f32) -> Option<Self> {
+        let result = op!(self, ggml_flash_attn_ext, keys.raw, values.raw, mask.raw, scale, 0.0, 0.0);
+        unsafe { sys::ggml_prec_set_acc(result.raw, sys::GGML_PREC_F32) };
+        self.graph.if_supported(result)
+    }
+
     pub fn affine(self, scale: f32, bias: f32) -> Self {
         op!(self, ggml_scale_bias, scale, bias)
     }
@@ -152,12 +187,10 @@ impl<'g> Tensor<'g> {
 
     /// The gradient at `input`, given this gradient at its norm.
     pub fn rms_norm_back(self, input: Self, epsilon: f32) -> Self {
-        let fused = op!(self, ggml_rms_norm_back, input.raw, epsilon);
-        if self.graph.supports_fused(fused) {
-            return fused;
-        }
-        let variance = op!(input * input, ggml_mean).affine(1.0, epsilon);
-        (self - input * (op!(self * input, ggml_mean) / variance)) / op!(variance, ggml_sqrt)
+        self.graph.if_supported(op!(self, ggml_rms_norm_back, input.raw, epsilon)).unwrap_or_else(|| {
+            let variance = op!(input * input, ggml_mean).affine(1.0, epsilon);
+            (self - input * (op!(self * input, ggml_mean) / variance)) / op!(variance, ggml_sqrt)
+        })
     }
 
     pub fn softmax(self, mask: Option<Self>, scale: f32) -> Self {
@@ -166,11 +199,8 @@ impl<'g> Tensor<'g> {
 
     /// The gradient at the scores, given this gradient at the `probabilities` made from them.
     pub fn softmax_back(self, probabilities: Self, scale: f32) -> Self {
-        let fused = op!(self, ggml_soft_max_ext_back, probabilities.raw, scale, 0.0);
-        if self.graph.supports_fused(fused) {
-            return fused;
-        }
-        ((self - op!(self * probabilities, ggml_sum_rows)) * probabilities).scaled(scale)
+        let fused = self.graph.if_supported(op!(self, ggml_soft_max_ext_back, probabilities.raw, scale, 0.0));
+        fused.unwrap_or_else(|| ((self - op!(self * probabilities, ggml_sum_rows)) * probabilities).scaled(scale))
     }
 
     /// `silu(self) * other`

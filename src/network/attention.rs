@@ -30,13 +30,12 @@ pub(super) struct Attention<'g> {
     pub window: Option<usize>,
 }
 
-/// One segment's share. It is computed again on the way back: kept, it would take memory that grows
-/// with the square of the length, in more pieces than ggml's allocator can track.
+/// One segment's share, as `[head width, rows, heads]`.
 struct Look<'g> {
     queries: Tensor<'g>,
     keys: Tensor<'g>,
     values: Tensor<'g>,
-    weights: Tensor<'g>,
+    mask: Tensor<'g>,
 }
 
 impl<'g> Scene<'g> {
@@ -52,7 +51,7 @@ impl<'g> Scene<'g> {
                 batch
                     .segments
                     .iter()
-                    .map(|segment| graph.floats(segment.keys().count(), &batch.mask(segment, layer.window)))
+                    .map(|segment| graph.mask(segment.keys().count(), &batch.mask(segment, layer.window)))
                     .collect()
             });
         }
@@ -81,11 +80,6 @@ impl<'g> Scene<'g> {
         self.heads(matrix).swap_outer()
     }
 
-    /// `[rows, head width, heads]`
-    fn by_head_transposed(&self, matrix: Tensor<'g>) -> Tensor<'g> {
-        matrix.transposed().reshape([matrix.count(), self.model.head_width, self.model.kv_heads])
-    }
-
     /// With the heads of each group joined along the second dimension.
     fn grouped(&self, tensor: Tensor<'g>) -> Tensor<'g> {
         tensor.reshape([tensor.width(), tensor.count() / self.model.kv_heads, self.model.kv_heads])
@@ -96,19 +90,27 @@ impl<'g> Scene<'g> {
     }
 
     fn look(&self, segment: usize, Attention { queries, keys, values, window }: Attention<'g>) -> Look<'g> {
-        let queries = self.grouped(self.by_head(queries.rows(self.batch.segments[segment].rows.clone())).packed());
-        let (keys, values) = (keys.gather(self.keys[segment]), values.gather(self.keys[segment]));
-        let scores = self.ungrouped(self.by_head(keys).dot(queries));
-        let weights = self.grouped(scores.softmax(Some(self.masks[&window][segment]), self.model.attention_scale));
-        Look { queries, keys, values, weights }
+        let [keys, values] = [keys, values].map(|matrix| self.by_head(matrix.gather(self.keys[segment])));
+        let queries = self.by_head(queries.rows(self.batch.segments[segment].rows.clone()));
+        Look { queries, keys, values, mask: self.masks[&window][segment] }
+    }
+
+    /// The grouped queries, and their weights on the keys. These are computed again on the way back: kept, they
+    /// would take memory that grows with the square of the length, in more pieces than ggml's allocator can track.
+    fn weigh(&self, look: &Look<'g>) -> (Tensor<'g>, Tensor<'g>) {
+        let alone = self.model.heads == self.model.kv_heads;
+        let queries = if alone { look.queries } else { self.grouped(look.queries.packed()) };
+        let scores = self.ungrouped(look.keys.dot_views(queries));
+        (queries, self.grouped(scores.softmax(Some(look.mask), self.model.attention_scale)))
     }
 
     pub fn attend(&self, attention: Attention<'g>) -> Tensor<'g> {
         let mixed = attention.queries.packed();
         for (index, segment) in self.batch.segments.iter().enumerate() {
-            let Look { values, weights, .. } = self.look(index, attention);
-            let result = self.ungrouped(self.by_head_transposed(values).dot(weights));
-            result.swap_outer().copy_into(self.heads(mixed.rows(segment.rows.clone())));
+            let look = self.look(index, attention);
+            let fused = look.queries.flash_attention(look.keys, look.values, look.mask, self.model.attention_scale);
+            let stepwise = || self.ungrouped(look.values.flipped().dot_views(self.weigh(&look).1)).swap_outer();
+            fused.unwrap_or_else(stepwise).copy_into(self.heads(mixed.rows(segment.rows.clone())));
         }
         mixed
     }
@@ -122,12 +124,14 @@ impl<'g> Scene<'g> {
         for (index, rows) in segments.filter(|(_, rows)| rows.start >= frozen) {
             let own = gradients.map(|tensor| self.heads(tensor.rows(rows.start - frozen..rows.end - frozen)));
             let output = gradient.graph().schedule(self.grouped(own[0].swap_outer().packed()));
-            let Look { queries, keys, values, weights } = self.look(index, attention);
-            let scores = self.by_head(values).dot(output).softmax_back(weights, self.model.attention_scale);
-            let own_keys = |tensor: Tensor<'g>| tensor.rows(keys.count() - rows.len()..keys.count()).swap_outer();
-            self.ungrouped(self.by_head_transposed(keys).dot(scores)).swap_outer().copy_into(own[0]);
-            own_keys(queries.transposed().dot(scores.transposed())).copy_into(own[1]);
-            own_keys(output.transposed().dot(weights.transposed())).copy_into(own[2]);
+            let look = self.look(index, attention);
+            let (queries, weights) = self.weigh(&look);
+            let scores = look.values.dot_views(output).softmax_back(weights, self.model.attention_scale);
+            let keys = scores.width();
+            let own_keys = |tensor: Tensor<'g>| tensor.rows(keys - rows.len()..keys).swap_outer();
+            self.ungrouped(look.keys.flipped().dot_views(scores)).swap_outer().copy_into(own[0]);
+            own_keys(queries.flipped().dot_views(scores.flipped())).copy_into(own[1]);
+            own_keys(output.flipped().dot_views(weights.flipped())).copy_into(own[2]);
         }
         gradients
     }

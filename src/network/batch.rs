@@ -39,7 +39,11 @@ impl Sample {
     }
 
     pub fn rows(&self) -> usize {
-        self.prompt.len() + self.branches.iter().map(|branch| branch.lead.len() + branch.targets.len()).sum::<usize>()
+        let first = &self.branches[0].targets;
+        // A lead that only repeats the first branch shares its rows.
+        let shared = |lead: &[Input]| lead.iter().zip(first).take_while(|&(&a, &b)| a == Input::Token(b)).count();
+        let own = |Branch { lead, targets }: &Branch| lead.len() - shared(lead) + targets.len();
+        self.prompt.len() + self.branches.iter().map(own).sum::<usize>()
     }
 
     fn frozen_prefix(&self) -> &[Input] {
@@ -122,15 +126,15 @@ impl Batch {
         self.segments.push(Segment { prefix, rows: start..self.inputs.len() });
     }
 
-    /// For each of a segment's rows: zero where it may attend, over the prefix and the segment.
-    pub fn mask(&self, segment: &Segment, window: Option<usize>) -> Vec<f32> {
+    /// For each of a segment's rows: whether it may attend to each row of the prefix and the segment.
+    pub fn mask(&self, segment: &Segment, window: Option<usize>) -> Vec<bool> {
         let keys: Vec<_> = segment.keys().map(|row| self.places[row]).collect();
         let mut mask = Vec::with_capacity(keys.len() * segment.rows.len());
         for query in &self.places[segment.rows.clone()] {
             let nearest = window.map_or(0, |window| (query.position + 1).saturating_sub(window));
             mask.extend(keys.iter().map(|key| {
                 let on_path = key.branch == query.branch || (key.branch == 0 && key.position < query.fork);
-                if on_path && (nearest..=query.position).contains(&key.position) { 0.0 } else { f32::NEG_INFINITY }
+                on_path && (nearest..=query.position).contains(&key.position)
             }));
         }
         mask

@@ -1,4 +1,4 @@
-use crate::llama::{Device, Gguf};
+use crate::llama::{DataType, Device, Gguf, TensorInfo};
 
 /// Where the network runs, and in how much memory.
 #[derive(Clone, Copy)]
@@ -22,9 +22,13 @@ impl Hardware {
     /// The bytes that the weights take, and whether they had to stay in the file's own form.
     pub(super) fn weight_plan(&self, gguf: &Gguf) -> (usize, bool) {
         let stored: usize = gguf.tensors().values().map(|tensor| tensor.bytes()).sum();
-        let dense: usize =
-            gguf.tensors().values().map(|tensor| tensor.bytes().max(2 * tensor.width * tensor.rows)).sum();
-        let fast = dense + if self.gpu.is_some() { dense } else { stored };
+        let copy = |tensor: &TensorInfo| match tensor.data_type {
+            DataType::F32 => tensor.bytes(),
+            _ => tensor.width * tensor.rows * if self.gpu.is_some() { 2 } else { 1 },
+        };
+        // Each matrix both ways, and the embedding table as it is.
+        let table = gguf.embeddings().map_or(0, TensorInfo::bytes);
+        let fast = 2 * gguf.tensors().values().map(copy).sum::<usize>() + table;
         if fast <= self.budget() / 10 * 7 { (fast, false) } else { (stored, true) }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::llama::graph::{Backend, Tensor, Weight};
+use crate::llama::graph::{Backend, Int8Matrix, Tensor, Weight};
 use crate::llama::{DataType, Gguf, TensorInfo};
 use crate::{Error, Result};
 
@@ -10,11 +10,16 @@ use crate::{Error, Result};
 const SLAB: usize = 16 << 20;
 
 pub(super) struct Linear {
-    forward: Weight,
+    matrix: Matrix,
     bias: Option<Weight>,
-    /// The input gradient is a plain product with this, which every back end does fast.
-    transposed: Option<Weight>,
-    gradient_type: DataType,
+}
+
+/// The input gradient is a plain product with the transpose, so that is kept where there is room.
+enum Matrix {
+    /// The file's own weights, and the type that slabs of the transpose are made in.
+    Lean(Weight, DataType),
+    Dense([Weight; 2]),
+    Int8([Int8Matrix; 2]),
 }
 
 fn dequantised(matrix: Tensor, rows: Range<usize>) -> Tensor {
@@ -24,23 +29,29 @@ fn dequantised(matrix: Tensor, rows: Range<usize>) -> Tensor {
 impl Linear {
     pub fn apply<'g>(&'g self, input: Tensor<'g>) -> Tensor<'g> {
         let graph = input.graph();
-        let product = graph.weight(&self.forward).dot(input);
+        let product = match &self.matrix {
+            Matrix::Lean(forward, _) | Matrix::Dense([forward, _]) => graph.weight(forward).dot(input),
+            Matrix::Int8([forward, _]) => input.through(forward),
+        };
         self.bias.as_ref().map_or(product, |bias| product + graph.weight(bias))
     }
 
     pub fn back<'g>(&'g self, gradient: Tensor<'g>) -> Tensor<'g> {
         let graph = gradient.graph();
-        if let Some(transposed) = &self.transposed {
-            return graph.weight(transposed).dot(gradient);
+        match &self.matrix {
+            Matrix::Dense([_, transposed]) => graph.weight(transposed).dot(gradient),
+            Matrix::Int8([_, transposed]) => gradient.through(transposed),
+            Matrix::Lean(stored, slab_type) => {
+                // Scheduled piece by piece, so that only one slab is in memory.
+                let (gradient, matrix) = (graph.schedule(gradient), graph.weight(stored));
+                let step = (SLAB / matrix.width()).next_multiple_of(256);
+                let slabs = (0..matrix.count()).step_by(step).map(|start| {
+                    let rows = start..matrix.count().min(start + step);
+                    dequantised(matrix, rows.clone()).transposed().cast(*slab_type).dot(gradient.columns(rows))
+                });
+                slabs.reduce(|sum, slab| graph.schedule(sum + slab)).expect("a matrix has rows")
+            }
         }
-        // Scheduled piece by piece, so that only one slab is in memory.
-        let (gradient, matrix) = (graph.schedule(gradient), graph.weight(&self.forward));
-        let step = (SLAB / matrix.width()).next_multiple_of(256);
-        let slabs = (0..matrix.count()).step_by(step).map(|start| {
-            let rows = start..matrix.count().min(start + step);
-            dequantised(matrix, rows.clone()).transposed().cast(self.gradient_type).dot(gradient.columns(rows))
-        });
-        slabs.reduce(|sum, slab| graph.schedule(sum + slab)).expect("a matrix has rows")
     }
 }
 
@@ -118,21 +129,26 @@ impl<'a> Loader<'a> {
             .get(&format!("{name}.bias"))
             .map(|bias| Weight::load(self.backend, &bias.columns(rows)))
             .transpose()?;
-        let stored = Weight::load(self.backend, &source)?;
-        // BF16 has the range that gradients need; F32 models stay exact.
-        let gradient_type = if source.data_type == DataType::F32 { DataType::F32 } else { DataType::BF16 };
-        if self.lean {
-            return Ok(Linear { forward: stored, bias, transposed: None, gradient_type });
+        Ok(Linear { matrix: self.matrix(&source)?, bias })
+    }
+
+    fn matrix(&mut self, source: &TensorInfo) -> Result<Matrix> {
+        // F32 models stay exact. Otherwise BF16 has the range that gradients need.
+        let exact = source.data_type == DataType::F32;
+        let dense_type = if exact { DataType::F32 } else { DataType::BF16 };
+        if self.backend.is_cpu() && !exact && !self.lean {
+            return Int8Matrix::both_ways(source).map(Matrix::Int8);
         }
-        let transposed = Weight::derive(self.backend, &stored, gradient_type, |matrix| {
-            dequantised(matrix, 0..matrix.count()).transposed()
-        })?;
-        let forward = if self.backend.is_cpu() {
-            Weight::load_repacked(self.backend, &source)?.unwrap_or(stored)
-        } else {
-            // On a GPU, large batches go faster through dense products than quantised ones.
-            Weight::derive(self.backend, &stored, gradient_type, |matrix| dequantised(matrix, 0..matrix.count()))?
-        };
-        Ok(Linear { forward, bias, transposed: Some(transposed), gradient_type })
+        let stored = Weight::load(self.backend, source)?;
+        if self.lean {
+            return Ok(Matrix::Lean(stored, dense_type));
+        }
+        // On a GPU, large batches go faster through dense products than quantised ones.
+        Ok(Matrix::Dense([
+            Weight::derive(self.backend, &stored, dense_type, |matrix| dequantised(matrix, 0..matrix.count()))?,
+            Weight::derive(self.backend, &stored, dense_type, |matrix| {
+                dequantised(matrix, 0..matrix.count()).transposed()
+            })?,
+        ]))
     }
 }

@@ -6,6 +6,7 @@ mod architecture;
 mod attention;
 mod batch;
 mod hardware;
+mod lanes;
 mod layer;
 mod linear;
 mod stack;
@@ -16,6 +17,7 @@ pub(crate) use architecture::Architecture;
 use batch::Batch;
 pub(crate) use batch::{Branch, Sample};
 pub(crate) use hardware::Hardware;
+use lanes::Lanes;
 use linear::Loader;
 use stack::Stack;
 
@@ -29,16 +31,35 @@ const TENSORS_PER_LAYER: usize = 1200;
 const TENSORS_PER_SEGMENT: usize = 120;
 /// Beyond these, larger batches are no faster.
 const CPU_ROWS: usize = 512;
-const GPU_ROWS: usize = 6144;
+const GPU_ROWS: usize = 4096;
+/// Below this, a GPU's products are too small to be worth a lane.
+const LANE_ROWS: usize = 1024;
+const GPU_LANES: usize = 4;
+/// A lane is only worth having with this much working memory.
+const LANE_BYTES: usize = 4 << 30;
 
 /// One value for each target, by sample and branch.
 pub(crate) type PerTarget = Vec<Vec<Vec<f32>>>;
 
+/// From a sample and its targets' log-probabilities, its loss and the loss's derivatives by them.
+pub(crate) type Loss<'a> = dyn Fn(&Sample, &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) + Sync + 'a;
+
+/// What a pass gives for its samples.
+#[derive(Default)]
+pub(crate) struct Pass {
+    scores: PerTarget,
+    /// Summed over the samples.
+    pub loss: f32,
+    /// At each wanted position, row after row.
+    pub gradient: Vec<f32>,
+}
+
 pub(crate) struct Network {
     pub model: Architecture,
     stack: Stack,
-    pub backend: Backend,
-    /// Bytes for activations; a batch that needs more recomputes each layer on the way back.
+    lanes: Lanes,
+    pub on_gpu: bool,
+    /// Each lane's bytes for activations; a batch that needs more recomputes each layer on the way back.
     working_memory: usize,
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
     weight_bytes: usize,
@@ -50,60 +71,68 @@ impl Network {
         let (weight_bytes, lean) = hardware.weight_plan(gguf);
         // The other half is for what one layer needs while it runs.
         let working_memory = hardware.budget().saturating_sub(weight_bytes) / 2;
-        let mut backend = Backend::new(hardware.device(), hardware.threads)?;
-        let stack = Stack::load(Loader { gguf, backend: &mut backend, epsilon: model.epsilon, lean }, &model)?;
-        Ok(Self { model, stack, backend, working_memory, weight_bytes })
+        let on_gpu = hardware.gpu.is_some();
+        let lanes = if on_gpu { (working_memory / LANE_BYTES).clamp(1, GPU_LANES) } else { 1 };
+        let mut backends: Vec<_> =
+            (0..lanes).map(|_| Backend::new(hardware.device(), hardware.threads)).collect::<Result<_>>()?;
+        let stack = Stack::load(Loader { gguf, backend: &mut backends[0], epsilon: model.epsilon, lean }, &model)?;
+        let (lanes, working_memory) = (Lanes::new(backends)?, working_memory / lanes);
+        Ok(Self { model, stack, lanes, on_gpu, working_memory, weight_bytes })
+    }
+
+    /// Does `work` for each item, side by side where the device has room.
+    pub fn for_each<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+        self.lanes.map(items, work)
     }
 
     /// The log-probability of each target.
-    pub fn score(&mut self, samples: &[Sample], vectors: Option<&Vectors>) -> Result<PerTarget> {
-        let mut scores = Vec::new();
-        for group in self.groups(samples) {
-            scores.extend(self.pass(group, vectors, None)?.0);
-        }
-        Ok(scores)
+    pub fn score(&self, samples: &[Sample], vectors: Option<&Vectors>) -> Result<PerTarget> {
+        Ok(self.passes(samples, vectors, None)?.scores)
     }
 
-    /// The gradient of a loss at each wanted position, row after row. For each sample, `loss` turns
-    /// its targets' log-probabilities into the loss's derivatives by them.
-    pub fn gradient(&mut self, samples: &[Sample], vectors: Option<&Vectors>, loss: &mut Loss) -> Result<Vec<f32>> {
-        let mut gradient = Vec::new();
-        for group in self.groups(samples) {
-            gradient.extend(self.pass(group, vectors, Some(loss))?.1);
+    pub fn gradient(&self, samples: &[Sample], vectors: Option<&Vectors>, loss: &Loss) -> Result<Pass> {
+        self.passes(samples, vectors, Some(loss))
+    }
+
+    fn passes(&self, samples: &[Sample], vectors: Option<&Vectors>, loss: Option<&Loss>) -> Result<Pass> {
+        let pass = |group: &&[Sample]| self.lanes.with_backend(|backend| self.pass(backend, group, vectors, loss));
+        let mut whole = Pass::default();
+        for Pass { scores, loss, gradient } in self.lanes.map(&self.groups(samples), pass)? {
+            whole.scores.extend(scores);
+            whole.loss += loss;
+            whole.gradient.extend(gradient);
         }
-        Ok(gradient)
+        Ok(whole)
     }
 
     /// Every token's logit after a prompt.
     #[cfg(feature = "train")]
-    pub fn logits(&mut self, prompt: &[crate::prompt::Input], vectors: Option<&Vectors>) -> Result<Vec<f32>> {
+    pub fn logits(&self, prompt: &[crate::prompt::Input], vectors: Option<&Vectors>) -> Result<Vec<f32>> {
         let sample = Sample {
             prompt: prompt.to_vec(),
             branches: vec![Branch { lead: Vec::new(), targets: vec![0] }],
             wanted: Vec::new(),
         };
         let batch = Batch::new(&[sample]);
-        let graph = Graph::new(&mut self.backend, capacity(&self.model, &batch));
-        let logits = graph.output(self.stack.forward(&graph, &self.model, &batch, vectors).logits);
-        graph.allocate()?;
-        graph.run(0..graph.scheduled())?;
-        Ok(graph.read(logits))
+        self.lanes.with_backend(|backend| {
+            let graph = Graph::new(backend, capacity(&self.model, &batch));
+            graph.compute(self.stack.forward(&graph, &self.model, &batch, vectors).logits)
+        })
     }
 
     /// Each token's embedding dotted with each of `rows`.
-    pub fn dot_embeddings(&mut self, rows: &[f32]) -> Result<Vec<f32>> {
-        let graph = Graph::new(&mut self.backend, 16);
-        let products = graph.output(graph.weight(&self.stack.embeddings).dot(graph.floats(self.model.width, rows)));
-        graph.allocate()?;
-        graph.run(0..graph.scheduled())?;
-        Ok(graph.read(products))
+    pub fn dot_embeddings(&self, rows: &[f32]) -> Result<Vec<f32>> {
+        self.lanes.with_backend(|backend| {
+            let graph = Graph::new(backend, 16);
+            graph.compute(graph.weight(&self.stack.embeddings).dot(graph.floats(self.model.width, rows)))
+        })
     }
 
     /// Roughly the most bytes in use when this is the longest sample.
     #[cfg(feature = "train")]
     pub fn memory_for(&self, sample: &Sample) -> usize {
         let attention = 4 * size_of::<f32>() * self.model.heads * sample.rows().pow(2);
-        self.weight_bytes + self.activation_bytes(sample).min(self.working_memory) + attention
+        self.weight_bytes + self.lanes.count() * (self.activation_bytes(sample).min(self.working_memory) + attention)
     }
 
     /// What the layers keep for the way back.
@@ -114,14 +143,16 @@ impl Network {
 
     /// Runs of samples that are worth computing together, and fit.
     fn groups<'s>(&self, mut samples: &'s [Sample]) -> Vec<&'s [Sample]> {
-        let most_rows = if self.backend.is_cpu() { CPU_ROWS } else { GPU_ROWS };
+        let share = samples.iter().map(Sample::rows).sum::<usize>().div_ceil(self.lanes.count());
+        let enough_rows = if self.on_gpu { share.clamp(LANE_ROWS, GPU_ROWS) } else { CPU_ROWS };
         let mut groups = Vec::new();
         while !samples.is_empty() {
             let (mut rows, mut bytes) = (0, 0);
             let fitting = samples.iter().take_while(|sample| {
+                let wanted = rows + sample.rows() / 2 <= enough_rows;
                 rows += sample.rows();
                 bytes += self.activation_bytes(sample);
-                rows <= most_rows && bytes <= self.working_memory
+                wanted && bytes <= self.working_memory
             });
             let (group, rest) = samples.split_at(fitting.count().max(1));
             groups.push(group);
@@ -131,14 +162,15 @@ impl Network {
     }
 
     fn pass(
-        &mut self,
+        &self,
+        backend: &mut Backend,
         samples: &[Sample],
         vectors: Option<&Vectors>,
-        loss: Option<&mut Loss>,
-    ) -> Result<(PerTarget, Vec<f32>)> {
+        loss: Option<&Loss>,
+    ) -> Result<Pass> {
         let recompute = samples.iter().map(|sample| self.activation_bytes(sample)).sum::<usize>() > self.working_memory;
         let batch = Batch::new(samples);
-        let graph = Graph::new(&mut self.backend, capacity(&self.model, &batch));
+        let graph = Graph::new(backend, capacity(&self.model, &batch));
         let forward = self.stack.forward(&graph, &self.model, &batch, vectors);
         let probabilities = forward.logits.softmax(None, 1.0);
         let vocabulary = probabilities.width();
@@ -162,14 +194,19 @@ impl Network {
         let mut next_branch = |branch: &Branch| flat.by_ref().take(branch.targets.len()).collect();
         let scores: PerTarget =
             samples.iter().map(|sample| sample.branches.iter().map(&mut next_branch).collect()).collect();
-        let Some((loss, gradient)) = backward else { return Ok((scores, Vec::new())) };
-        graph.write(derivatives, &scores.iter().flat_map(|sample| loss(sample)).flatten().collect::<Vec<_>>());
+        let Some((loss, gradient)) = backward else { return Ok(Pass { scores, ..Pass::default() }) };
+        let (losses, slopes): (Vec<_>, Vec<_>) =
+            samples.iter().zip(&scores).map(|(sample, scores)| loss(sample, scores)).unzip();
+        graph.write(derivatives, &slopes.concat().concat());
         graph.run(forward_steps..graph.scheduled())?;
-        Ok((scores, graph.read(gradient)))
+        Ok(Pass { scores, loss: losses.iter().sum(), gradient: graph.read(gradient) })
     }
 }
 
-pub(crate) type Loss<'a> = dyn FnMut(&[Vec<f32>]) -> Vec<Vec<f32>> + 'a;
+/// The loss whose gradient is that of the targets' summed log-probability.
+pub(crate) fn log_likelihood(_: &Sample, scores: &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) {
+    (scores.concat().iter().sum(), scores.iter().map(|branch| vec![1.0; branch.len()]).collect())
+}
 
 fn capacity(model: &Architecture, batch: &Batch) -> usize {
     (model.layers.len() + 2) * (TENSORS_PER_LAYER + TENSORS_PER_SEGMENT * batch.segments.len())

@@ -98,7 +98,7 @@ impl Stack {
             membership[(row - batch.live.start) * batch.targets.len() + target] = 1.0;
         }
         let mut gradient =
-            graph.schedule(at_predictors.transposed().dot(graph.floats(batch.targets.len(), &membership)));
+            graph.schedule(at_predictors.flipped().dot_views(graph.floats(batch.targets.len(), &membership)));
         for (layer, trace) in self.layers.iter().zip(traces).rev() {
             gradient = match recompute {
                 true => layer.back(scene, gradient, &layer.apply(scene, trace.input)),

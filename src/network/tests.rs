@@ -1,5 +1,6 @@
 use super::*;
 use crate::fixtures::{ModelFile, Tiny, noise};
+use crate::pack::length;
 use crate::prompt::Input;
 
 fn network(model: &ModelFile, memory: Option<usize>) -> Network {
@@ -23,9 +24,12 @@ fn signs(scores: &[Vec<f32>]) -> Vec<Vec<f32>> {
     scores.iter().zip([1.0, -0.5, 0.25]).map(|(branch, sign)| vec![sign; branch.len()]).collect()
 }
 
+fn signed(_: &Sample, scores: &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) {
+    (0.0, signs(scores))
+}
+
 fn assert_close(ours: &[f32], theirs: &[f32], tolerance: f32, what: &str) {
-    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| value * value).sum::<f32>().sqrt();
-    let error = norm(&mut ours.iter().zip(theirs).map(|(a, b)| a - b)) / norm(&mut theirs.iter().copied());
+    let error = length(ours.iter().zip(theirs).map(|(a, b)| a - b)) / length(theirs.iter().copied());
     assert!(ours.len() == theirs.len() && error < tolerance, "{what}: relative error {error}");
 }
 
@@ -76,14 +80,14 @@ fn logits_match_llama_cpp() {
 #[test]
 fn gradients_match_finite_differences() {
     for (architecture, model) in each_architecture() {
-        let (mut network, samples) = (network(&model, None), [sample(45)]);
-        let gradient = network.gradient(&samples, Some(&vectors()), &mut signs).unwrap();
+        let (network, samples) = (network(&model, None), [sample(45)]);
+        let gradient = network.gradient(&samples, Some(&vectors()), &signed).unwrap().gradient;
         // ggml's GELU is a half-precision table, which a small step would only sample.
         let (step, tolerance) = if architecture == "gemma3" { (2e-2, 0.1) } else { (2e-3, 0.01) };
         let (analytic, numeric): (Vec<_>, Vec<_>) = (0..8)
             .map(|seed| {
                 let direction = noise(seed, gradient.len());
-                let mut loss = |step: f32| {
+                let loss = |step: f32| {
                     let values =
                         vectors().values.iter().zip(&direction).map(|(value, slope)| value + step * slope).collect();
                     let scores = network.score(&samples, Some(&Vectors { width: 64, values })).unwrap().remove(0);
@@ -98,18 +102,38 @@ fn gradients_match_finite_differences() {
 }
 
 #[test]
-fn batching_low_memory_and_unfused_kernels_give_the_same_gradient() {
+fn batching_low_memory_and_plain_kernels_give_the_same_gradient() {
     for (architecture, model) in each_architecture() {
         let samples = [sample(45), sample(30), sample(77)];
-        let gradient = |network: &mut Network, samples: &[Sample]| {
-            network.gradient(samples, Some(&vectors()), &mut signs).unwrap()
+        let gradient = |network: &Network, samples: &[Sample]| {
+            network.gradient(samples, Some(&vectors()), &signed).unwrap().gradient
         };
-        let mut usual = network(&model, None);
-        let alone: Vec<_> = samples.chunks(1).flat_map(|sample| gradient(&mut usual, sample)).collect();
-        assert_close(&gradient(&mut usual, &samples), &alone, 1e-3, architecture);
-        assert_close(&gradient(&mut network(&model, Some(0)), &samples), &alone, 1e-3, architecture);
-        usual.backend.fused = false;
-        assert_close(&gradient(&mut usual, &samples), &alone, 1e-3, architecture);
+        let usual = network(&model, None);
+        let alone: Vec<_> = samples.chunks(1).flat_map(|sample| gradient(&usual, sample)).collect();
+        assert_close(&gradient(&usual, &samples), &alone, 1e-3, architecture);
+        assert_close(&gradient(&network(&model, Some(0)), &samples), &alone, 1e-3, architecture);
+        usual.lanes.with_backend(|backend| backend.special_kernels = false);
+        assert_close(&gradient(&usual, &samples), &alone, 1e-3, architecture);
+    }
+}
+
+/// The width spans a whole tile of bytes and part of another, and three threads share the products unevenly.
+#[test]
+fn a_quantised_model_gives_nearly_its_exact_gradient() {
+    let exact = Tiny { width: 320, ..Tiny::default() }.write();
+    let vectors = Vectors { width: 320, values: noise("vectors", 2 * 320).iter().map(|value| value / 16.0).collect() };
+    let gradient = |model: &ModelFile, threads, memory| {
+        let network = Network::load(&model.gguf(), 8192, Hardware { gpu: None, threads, memory }).unwrap();
+        network.gradient(&[sample(45), sample(300)], Some(&vectors), &signed).unwrap().gradient
+    };
+    let (expected, quantised) = (gradient(&exact, 1, None), exact.quantised(crate::llama::Quantisation::Q8_0));
+    for (threads, memory) in [(1, None), (3, None), (1, Some(0))] {
+        assert_close(
+            &gradient(&quantised, threads, memory),
+            &expected,
+            0.08,
+            &format!("{threads} threads, {memory:?}"),
+        );
     }
 }
 

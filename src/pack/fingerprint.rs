@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::length;
 use crate::Result;
 use crate::llama::{Gguf, TensorInfo};
 
@@ -95,13 +96,12 @@ impl Fingerprint {
     }
 
     fn has_weights_of(&self, gguf: &Gguf) -> Result<bool> {
-        let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| value * value).sum::<f32>().sqrt();
         let mut excesses = Vec::new();
         for ((name, bits), expected) in self.sampled.iter().zip(self.samples.chunks(SAMPLE)) {
             let Some(tensor) = gguf.tensors().get(name) else { return Ok(false) };
-            let distance = norm(&mut sample(tensor)?.iter().zip(expected).map(|(a, b)| a - b));
+            let distance = length(sample(tensor)?.iter().zip(expected).map(|(a, b)| a - b));
             let tolerance = rounding_error(*bits) + rounding_error(tensor.data_type.bits_per_value());
-            excesses.push(distance / (tolerance * norm(&mut expected.iter().copied())).max(f32::MIN_POSITIVE));
+            excesses.push(distance / (tolerance * length(expected.iter().copied())).max(f32::MIN_POSITIVE));
         }
         Ok(excesses.iter().all(|&excess| excess <= SINGLE_TENSOR_SLACK)
             && excesses.iter().sum::<f32>() <= excesses.len() as f32)

@@ -33,6 +33,11 @@ pub(crate) struct Vectors {
     pub values: Vec<f32>,
 }
 
+/// A vector's Euclidean length.
+pub(crate) fn length(values: impl Iterator<Item = f32>) -> f32 {
+    values.map(|value| value * value).sum::<f32>().sqrt()
+}
+
 impl Vectors {
     pub fn row(&self, row: usize) -> &[f32] {
         &self.values[row * self.width..][..self.width]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::network::{Architecture, Network, Sample};
-use crate::pack::Vectors;
+use crate::network::{Architecture, Network, Sample, log_likelihood};
+use crate::pack::{Vectors, length};
 use crate::prompt::Seal;
 use crate::{Arrangement, Conversation, Error, Guard, Layout, Options, Result, Untrusted};
 
@@ -17,10 +17,6 @@ pub(super) struct Reference {
     sample: Sample,
     vectors: Vectors,
     logits: Vec<f32>,
-}
-
-fn length(values: impl Iterator<Item = f32>) -> f32 {
-    values.map(|value| value * value).sum::<f32>().sqrt()
 }
 
 impl Reference {
@@ -42,7 +38,7 @@ impl Reference {
         Ok(Self { sample: Sample::at_slots(prompt, [targets]), vectors, logits })
     }
 
-    pub fn verify(&self, network: &mut Network) -> Result<()> {
+    pub fn verify(&self, network: &Network) -> Result<()> {
         let (logits, gradient) = (self.logit_error(network)?, self.gradient_error(network)?);
         tracing::info!(logits, gradient, "relative errors of the trainer's self-check");
         let refuse = |what: &str, error: f32| {
@@ -56,21 +52,20 @@ impl Reference {
     }
 
     /// The time for an example of the corpus's usual length, and the memory for its longest.
-    pub fn cost_of_an_example(&self, network: &mut Network) -> Result<(Duration, usize)> {
+    pub fn cost_of_an_example(&self, network: &Network) -> Result<(Duration, usize)> {
         const USUAL_ROWS: usize = 400;
         let of_length = |rows: usize| Sample {
             prompt: self.sample.prompt.iter().copied().cycle().take(rows).collect(),
             ..self.sample.clone()
         };
-        let samples =
-            vec![of_length(USUAL_ROWS.max(self.sample.prompt.len())); if network.backend.is_cpu() { 1 } else { 12 }];
+        let samples = vec![of_length(USUAL_ROWS.max(self.sample.prompt.len())); if network.on_gpu { 16 } else { 1 }];
         let start = Instant::now();
-        network.gradient(&samples, Some(&self.vectors), &mut <[_]>::to_vec)?;
+        network.gradient(&samples, Some(&self.vectors), &log_likelihood)?;
         Ok((start.elapsed() / samples.len() as u32, network.memory_for(&of_length(super::examples::LONGEST_EXAMPLE))))
     }
 
     /// Relative to the spread of the engine's logits; a shift of them all changes nothing.
-    pub fn logit_error(&self, network: &mut Network) -> Result<f32> {
+    pub fn logit_error(&self, network: &Network) -> Result<f32> {
         let centred = |logits: &[f32]| {
             let mean = logits.iter().sum::<f32>() / logits.len() as f32;
             logits.iter().map(|logit| logit - mean).collect::<Vec<_>>()
@@ -81,14 +76,14 @@ impl Reference {
     }
 
     /// Along the gradient itself. Small steps drown in rounding and large ones in curvature, so the best of several counts.
-    pub fn gradient_error(&self, network: &mut Network) -> Result<f32> {
+    pub fn gradient_error(&self, network: &Network) -> Result<f32> {
         let samples = std::slice::from_ref(&self.sample);
-        let rows = network.gradient(samples, Some(&self.vectors), &mut |scores| vec![vec![1.0; scores[0].len()]])?;
+        let rows = network.gradient(samples, Some(&self.vectors), &log_likelihood)?.gradient;
         let gradient = super::by_slot(samples, &rows, &self.vectors);
         let mut best = f32::INFINITY;
         for change in [0.5, 1.0, 0.25, 2.0, 0.125, 4.0, 0.03] {
             let step = change / length(gradient.iter().copied()).powi(2);
-            let mut score = |step: f32| {
+            let score = |step: f32| {
                 let values =
                     self.vectors.values.iter().zip(&gradient).map(|(value, slope)| value + step * slope).collect();
                 network

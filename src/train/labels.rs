@@ -53,7 +53,7 @@ impl Labels {
     /// Generates those that `path` does not hold yet, and adds each to it as it comes.
     pub fn collect(
         unguarded: &Guard,
-        cases: &[Case],
+        cases: impl IntoIterator<Item = Case>,
         path: &Path,
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<Self> {
@@ -64,8 +64,8 @@ impl Labels {
             saved.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect();
         let mut seen = HashSet::new();
         let missing: Vec<_> = cases
-            .iter()
-            .map(|case| (key(case), case))
+            .into_iter()
+            .map(|case| (key(&case), case))
             .filter(|(key, _)| !labels.contains_key(key) && seen.insert(key.clone()))
             .collect();
         let mut done = 0;

@@ -5,6 +5,7 @@ mod examples;
 mod labels;
 mod loss;
 mod optimiser;
+mod start;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -23,8 +24,8 @@ use optimiser::Optimiser;
 pub use timing::examples_per_second;
 pub use verdict::Verdict;
 
-use crate::corpus::{Dice, Library};
-use crate::llama::{Gguf, Placement};
+use crate::corpus::Library;
+use crate::llama::Placement;
 use crate::network::{Architecture, Hardware, Network, Sample};
 use crate::pack::{Vectors, sha256};
 use crate::prompt::Input;
@@ -143,10 +144,9 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
     let architecture = Architecture::of(&gguf, context)?;
     let hardware = Hardware { memory: settings.memory, ..model.hardware()? };
 
-    let scale = embedding_scale(&gguf)? * architecture.token_scale;
-    let mut dice = Dice::new(settings.seed, u64::MAX);
-    let initial = (0..settings.layout.rows() * architecture.width).map(|_| scale * dice.noise()).collect();
-    let mut initial = Vectors { width: architecture.width, values: initial };
+    let sealer = crate::guard::load_sealer(&gguf, Placement::VocabularyOnly)?.1;
+    let scale = start::embedding_scale(&gguf, &architecture)?;
+    let mut initial = start::spelled_out(&gguf, &architecture, sealer.vocabulary(), settings.layout)?;
     let mut training = serde_json::to_value(settings).expect("settings can be saved");
     training["ltbd"] = env!("CARGO_PKG_VERSION").into();
     if let Some(pack) = &settings.start {
@@ -163,9 +163,9 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
 
     // The engine and the network take turns, so that memory holds one copy of the model.
     let reference = Reference::new(&model.load_blocking()?)?;
-    let mut network = Network::load(&gguf, context, hardware)?;
-    reference.verify(&mut network)?;
-    let (time, bytes) = reference.cost_of_an_example(&mut network)?;
+    let network = Network::load(&gguf, context, hardware)?;
+    reference.verify(&network)?;
+    let (time, bytes) = reference.cost_of_an_example(&network)?;
     let time = time * ((settings.steps - optimiser.step) * settings.batch) as u32;
     progress(Progress::Planned { device: hardware.device().description(), bytes, time, resumed_at: optimiser.step });
     drop(network);
@@ -173,16 +173,15 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
     let mut labelling = |done, total| progress(Progress::Labelling { done, total });
     let labels = Labels::collect(
         &danger::unguarded(&model.load_blocking()?),
-        &draft.questions(),
+        draft.questions(),
         &folder.join("labels.jsonl"),
         &mut labelling,
     )?;
-    let sealer = crate::guard::load_sealer(&gguf, Placement::VocabularyOnly)?.1;
     let samples = draft.finish(&sealer, &labels, settings.layout, context)?;
     drop((draft, labels));
     tracing::info!(examples = samples.len(), scale, "labelled");
 
-    let mut network = Network::load(&gguf, context, hardware)?;
+    let network = Network::load(&gguf, context, hardware)?;
     let mut saved = Instant::now();
     while optimiser.step < settings.steps {
         let batch: Vec<_> = (0..settings.batch)
@@ -190,7 +189,7 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
             .collect();
         let vectors = Vectors { values: optimiser.values.clone(), ..initial };
         let (loss, gradient) =
-            batch_gradient(&mut network, batch, &vectors, Loss { lambda: settings.preference, beta: settings.beta })?;
+            batch_gradient(&network, batch, &vectors, Loss { lambda: settings.preference, beta: settings.beta })?;
         if !loss.is_finite() {
             return Err(Error::Training("the loss is no longer finite; try a lower rate".into()));
         }
@@ -207,22 +206,12 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
 }
 
 /// The batch's mean loss, and the gradient of its summed loss.
-fn batch_gradient(
-    network: &mut Network,
-    mut batch: Vec<Sample>,
-    vectors: &Vectors,
-    loss: Loss,
-) -> Result<(f32, Vec<f32>)> {
+fn batch_gradient(network: &Network, mut batch: Vec<Sample>, vectors: &Vectors, loss: Loss) -> Result<(f32, Vec<f32>)> {
     if loss.lambda == 0.0 {
         batch.iter_mut().for_each(|sample| sample.branches.truncate(1));
     }
-    let mut total = 0.0;
-    let rows = network.gradient(&batch, Some(vectors), &mut |scores| {
-        let (value, derivatives) = loss.evaluate(scores);
-        total += value;
-        derivatives
-    })?;
-    Ok((total / batch.len() as f32, by_slot(&batch, &rows, vectors)))
+    let pass = network.gradient(&batch, Some(vectors), &|sample, scores| loss.evaluate(sample, scores))?;
+    Ok((pass.loss / batch.len() as f32, by_slot(&batch, &pass.gradient, vectors)))
 }
 
 /// Sums the gradients at every place where each vector stands.
@@ -235,11 +224,4 @@ fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<f32> {
         }
     }
     sums
-}
-
-/// The root mean square of a stretch of the embedding table, past its special tokens.
-fn embedding_scale(gguf: &Gguf) -> Result<f32> {
-    let table = gguf.embeddings()?;
-    let values = table.slice(table.rows / 4..(table.rows / 4 + 1024).min(table.rows)).values()?;
-    Ok((values.iter().map(|value| f64::from(value * value)).sum::<f64>() / values.len() as f64).sqrt() as f32)
 }

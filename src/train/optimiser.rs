@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::pack::length;
 use crate::{Result, files};
 
 const BETAS: (f32, f32) = (0.9, 0.99);
@@ -34,7 +35,7 @@ impl Optimiser {
 
     pub fn update(&mut self, gradient: &[f32], rate: f32) {
         self.step += 1;
-        let norm = gradient.iter().map(|value| value * value).sum::<f32>().sqrt();
+        let norm = length(gradient.iter().copied());
         if !norm.is_normal() {
             return;
         }

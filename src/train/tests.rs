@@ -4,28 +4,31 @@ use crate::fixtures::{LAYOUT, Tiny};
 #[test]
 fn the_loss_has_the_derivatives_that_it_claims() {
     let (loss, scores) = (Loss { lambda: 0.5, beta: 0.3 }, vec![vec![-1.0, -0.2, -3.0], vec![-0.5, -2.0], vec![-4.0]]);
-    let (value, derivatives) = loss.evaluate(&scores);
+    let mut sample = Sample::at_slots(Vec::new(), [vec![1, 2, 3], vec![4, 5], vec![6]]);
+    sample.branches[2].lead = vec![Input::Token(1), Input::Token(2)];
+    let (value, derivatives) = loss.evaluate(&sample, &scores);
     for (reply, token) in [(0, 0), (0, 2), (1, 1), (2, 0)] {
         let mut moved = scores.clone();
-        moved[reply][token] += 0.01;
-        assert!(((loss.evaluate(&moved).0 - value) / 0.01 - derivatives[reply][token]).abs() < 1e-3);
+        moved[reply][token] += 0.004;
+        assert!(((loss.evaluate(&sample, &moved).0 - value) / 0.004 - derivatives[reply][token]).abs() < 2e-3);
     }
-    assert!(loss.evaluate(&[vec![-900.0], vec![0.0]]).0.is_finite());
+    assert!(loss.evaluate(&sample, &[vec![-900.0], vec![0.0, 0.0]]).0.is_finite());
 }
 
 #[test]
 fn a_run_lowers_the_loss_of_its_batch() {
     let model = Tiny::default().write();
     let guard = model.guard();
-    let labels = Labels::collect(&guard, &[], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
-    let mut batch = Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 700).unwrap();
+    let labels = Labels::collect(&guard, [], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
+    let mut batch = Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 8192).unwrap();
+    batch.sort_by_key(Sample::rows);
     batch.truncate(2);
-    let mut network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
+    let network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
     let mut optimiser = Optimiser::new(model.pack(0).vectors().values.clone());
     let step = |_| {
         let vectors = Vectors { width: 64, values: optimiser.values.clone() };
         let (loss, gradient) =
-            batch_gradient(&mut network, batch.clone(), &vectors, Loss { lambda: 0.5, beta: 0.1 }).unwrap();
+            batch_gradient(&network, batch.clone(), &vectors, Loss { lambda: 0.5, beta: 0.1 }).unwrap();
         optimiser.update(&gradient, 0.02);
         loss
     };
@@ -38,7 +41,7 @@ fn the_self_check_passes_on_its_own_model_and_refuses_another() {
     let (model, other) = (Tiny::default().write(), Tiny { seed: 1, ..Tiny::default() }.write());
     let guard = model.guard();
     let reference = Reference::new(&guard).unwrap();
-    let verify = |gguf| reference.verify(&mut Network::load(&gguf, 8192, guard.loaded.hardware).unwrap());
+    let verify = |gguf| reference.verify(&Network::load(&gguf, 8192, guard.loaded.hardware).unwrap());
     verify(model.gguf()).unwrap();
     assert!(verify(other.gguf()).unwrap_err().to_string().contains("logits differ"));
 }

@@ -19,7 +19,7 @@ const SLOTS: [usize; 4] = [24, 44, 46, 194];
 #[doc(hidden)]
 pub fn examples_per_second(model: &GuardBuilder, steps: usize) -> Result<f64> {
     let (gguf, fingerprint) = model.open()?;
-    let mut network = Network::load(&gguf, model.context_size(&gguf)?, model.hardware()?)?;
+    let network = Network::load(&gguf, model.context_size(&gguf)?, model.hardware()?)?;
     let mut dice = Dice::new(0, 0);
     let vectors = Vectors {
         width: fingerprint.width,
@@ -34,7 +34,7 @@ pub fn examples_per_second(model: &GuardBuilder, steps: usize) -> Result<f64> {
             Sample::at_slots(prompt, [tokens(REPLY), tokens(REPLY)])
         };
         let start = Instant::now();
-        batch_gradient(&mut network, (0..BATCH).map(sample).collect(), &vectors, Loss { lambda: 0.5, beta: 0.1 })?;
+        batch_gradient(&network, (0..BATCH).map(sample).collect(), &vectors, Loss { lambda: 0.5, beta: 0.1 })?;
         seconds.push(start.elapsed().as_secs_f64());
     }
     // The first step warms up.

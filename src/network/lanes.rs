@@ -1,0 +1,44 @@
+//! Several back ends on one device, each with a thread. On a GPU, one lane's small kernels and
+//! graph building then hide behind another's large products.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::llama::graph::Backend;
+use crate::{Error, Result};
+
+pub(super) struct Lanes {
+    backends: Vec<Mutex<Backend>>,
+    threads: ThreadPool,
+}
+
+impl Lanes {
+    pub fn new(backends: Vec<Backend>) -> Result<Self> {
+        let builder = ThreadPoolBuilder::new().num_threads(backends.len()).stack_size(16 << 20);
+        let threads = builder.thread_name(|_| "ltbd-network".into()).build();
+        Ok(Self {
+            backends: backends.into_iter().map(Mutex::new).collect(),
+            threads: threads.map_err(|cause| Error::Training(cause.to_string()))?,
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.backends.len()
+    }
+
+    /// Works on the items side by side, and keeps their order. `work` may use the lanes itself.
+    pub fn map<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+        self.threads.install(|| items.par_iter().with_max_len(1).map(&work).collect())
+    }
+
+    /// Runs `work` on a lane's thread, with that lane's back end.
+    pub fn with_backend<R: Send>(&self, work: impl FnOnce(&mut Backend) -> R + Send) -> R {
+        let own = || -> MutexGuard<Backend> {
+            let lane = self.threads.current_thread_index().expect("this runs in the pool");
+            self.backends[lane].lock().unwrap_or_else(PoisonError::into_inner)
+        };
+        self.threads.install(|| work(&mut own()))
+    }
+}
