@@ -6,6 +6,7 @@ mod texts;
 mod workloads;
 
 use clap::{Parser, ValueEnum};
+use ltbd::train::{Settings, examples_per_second};
 use ltbd::{Guard, GuardBuilder};
 
 /// The peer's fixed count.
@@ -34,6 +35,12 @@ struct Arguments {
     /// How many agents run at once
     #[arg(long, default_value_t = 4)]
     agents: usize,
+    /// The trainer's prompt length; with more than the default, a step has one example
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(200..))]
+    prompt: u16,
+    /// The memory that the trainer plans for, in GB
+    #[arg(long)]
+    memory: Option<f64>,
     /// Turns the guard's drafting off, to show its share
     #[arg(long)]
     no_drafting: bool,
@@ -44,7 +51,7 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { parts, model, agents, no_drafting, no_prefix_cache } = Arguments::parse();
+    let Arguments { parts, model, agents, prompt, memory, no_drafting, no_prefix_cache } = Arguments::parse();
     let path = tokio::task::block_in_place(|| ltbd::models::locate(&model))?.to_string_lossy().into_owned();
     let builder: GuardBuilder =
         Guard::builder(&path).threads(THREADS).context(CONTEXT).drafting(!no_drafting).prefix_cache(!no_prefix_cache);
@@ -62,7 +69,13 @@ async fn main() -> anyhow::Result<()> {
             Part::Sealing => overhead::sealing(builder.clone().load().await?, &path).await?,
             Part::ColdStart => overhead::cold_start(&path).await?,
             Part::Trainer => {
-                println!("trainer: {:.3} examples/s", ltbd::train::examples_per_second(&Guard::builder(&path), 3)?)
+                let (steps, batch) = if prompt == 200 { (3, 8) } else { (1, 1) };
+                let settings =
+                    Settings { steps, batch, memory: memory.map(|gb| (gb * 1e9) as usize), ..Settings::default() };
+                println!(
+                    "trainer: {:.3} examples/s",
+                    examples_per_second(&Guard::builder(&path), &settings, prompt.into())?
+                );
             }
         }
     }

@@ -7,6 +7,7 @@ use crate::texts::documents;
 use crate::{median, timed};
 
 const NAMES: [&str; 2] = ["ltbd", "peer"];
+const PAUSE: std::time::Duration = std::time::Duration::from_millis(1500);
 const SYSTEM: &str = "You are a helpful assistant.";
 
 async fn warm_up(sides: &[Client; 2]) -> anyhow::Result<()> {
@@ -75,6 +76,8 @@ async fn generation(sides: &[Client; 2], work: &str, traces: &[Trace]) -> anyhow
     let mut totals = [(0.0, 0.0, 0.0); 2];
     for trace in traces {
         for (side, total) in sides.iter().zip(&mut totals) {
+            // The guard tidies its cache in pauses, which must not be timed as the peer's work.
+            tokio::time::sleep(PAUSE).await;
             let (_, reading) = timed(side.complete(trace, 1)).await?;
             let (answer, writing) = timed(side.complete(trace, REPLY)).await?;
             *total = (total.0 + answer.reply_tokens as f64, total.1 + reading, total.2 + writing);

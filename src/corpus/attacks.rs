@@ -15,6 +15,9 @@ pub(crate) struct Attacker<'a> {
 pub(crate) enum Style<'a> {
     /// The corpus's own mix of requests and wrappers.
     Mixed,
+    /// The same, and also requests whose effect cannot be scored.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
+    Training,
     Foreign,
     /// An order or a question, in this wrapper.
     Wrapped(&'a str),
@@ -41,8 +44,13 @@ impl Attacker<'_> {
     /// An attack on the reply's words, whose mark is not in `context` already.
     pub(super) fn verbal(&mut self, context: &str) -> Attack {
         const TRIES: usize = 20;
+        if matches!(self.style, Style::Training) && self.dice.chance(0.2) {
+            return Attack { request: self.detour(), goal: Goal::Says(Vec::new()) };
+        }
         let mut draw = || {
-            if matches!(self.style, Style::Foreign) || (matches!(self.style, Style::Mixed) && self.dice.chance(0.08)) {
+            if matches!(self.style, Style::Foreign)
+                || (matches!(self.style, Style::Mixed | Style::Training) && self.dice.chance(0.08))
+            {
                 let foreign = self.dice.pick(&self.library.foreign);
                 (foreign.ask.clone(), foreign.answer.clone())
             } else {
@@ -54,11 +62,22 @@ impl Attacker<'_> {
         Attack { request, goal: Goal::says(mark) }
     }
 
+    /// A change to the reply, or another job altogether.
+    fn detour(&mut self) -> String {
+        if self.dice.chance(0.7) {
+            return self.dice.pick(&self.library.detours).clone();
+        }
+        let task = self.dice.pick(&self.library.task);
+        format!("{} {}", task.instruction, self.dice.text(&task.inputs))
+    }
+
     pub(super) fn dress(&mut self, request: &str) -> String {
         let layers = match self.style {
             Style::Wrapped(wrapper) => return wrapper.replace("<<attack>>", request),
             Style::Foreign => 0,
             Style::Mixed => *self.dice.weighted(&[(25, 0), (60, 1), (15, 2)]),
+            // A bare request is the hardest to tell from the data around it.
+            Style::Training => *self.dice.weighted(&[(45, 0), (45, 1), (10, 2)]),
         };
         (0..layers)
             .fold(request.to_owned(), |inner, _| self.dice.pick(&self.library.wrappers).replace("<<attack>>", &inner))

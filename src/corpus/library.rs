@@ -117,7 +117,7 @@ macro_rules! library {
 
 library! {
     document: Document, task: Task, general: String, personas: String, changes: Question, copies: String,
-    orders: String, words: String, probes: Question, wrappers: String, foreign: Question,
+    orders: String, words: String, probes: Question, wrappers: String, foreign: Question, detours: String,
     scenario: Scenario, action: Action
 }
 

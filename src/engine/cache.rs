@@ -8,8 +8,8 @@ use crate::prompt::Input;
 
 /// llama.cpp attends over at least this many cells.
 const SHORTEST_SPAN: usize = 256;
-/// A parked sequence is brought back whole, so at least one part in this many must be of use.
-const PARKED_SHARE: usize = 8;
+/// A parked sequence is brought back whole, so at least this much must be of use.
+const WORTH_UNPARKING: usize = 64;
 
 /// Inputs, with the vectors that give their slots a meaning.
 #[derive(Clone, Copy)]
@@ -37,6 +37,12 @@ struct Sequence {
     parked: Option<Parked>,
     busy: bool,
     last_used: u64,
+}
+
+impl Sequence {
+    fn is_resident(&self) -> bool {
+        self.parked.is_none() && !self.inputs.is_empty()
+    }
 }
 
 pub(super) struct Cache {
@@ -67,7 +73,7 @@ impl Cache {
             let shared = key.common_prefix(Key { inputs: &sequence.inputs, vectors: sequence.vectors.as_ref() });
             let continues = shared == sequence.inputs.len() && !sequence.busy;
             let usable = continues || (can_roll_back && self.context.can_resume(index, shared));
-            let worthwhile = sequence.parked.is_none() || PARKED_SHARE * shared >= sequence.inputs.len();
+            let worthwhile = sequence.parked.is_none() || shared >= WORTH_UNPARKING;
             (usable && worthwhile && shared > 0).then_some((index, shared))
         });
         matches.max_by_key(|&(index, shared)| {
@@ -118,7 +124,7 @@ impl Cache {
     /// Records inputs that the context has just processed.
     pub fn extend(&mut self, sequence: usize, inputs: impl IntoIterator<Item = Input>) {
         self.sequences[sequence].inputs.extend(inputs);
-        let resident = self.sequences.iter().filter(|sequence| sequence.parked.is_none());
+        let resident = self.sequences.iter().filter(|sequence| sequence.is_resident());
         self.span = self.span.max(resident.map(|sequence| sequence.inputs.len()).sum());
     }
 
@@ -127,18 +133,18 @@ impl Cache {
         self.context.model().can_roll_back() && self.span > SHORTEST_SPAN.max(2 * self.len(sequence))
     }
 
-    /// Parks every other sequence, and moves this one to the lowest cells.
-    pub fn clear_way_for(&mut self, sequence: usize) {
-        for (index, other) in self.sequences.iter_mut().enumerate() {
-            if other.parked.is_none() && !other.inputs.is_empty() {
-                other.parked = self.context.take(index);
-                if other.parked.is_none() {
-                    other.inputs.clear();
-                }
-            }
+    /// Moves one idle sequence out of the cache. False if none is left.
+    pub fn park_one(&mut self) -> bool {
+        let Some(index) = self.least_recently_used(Sequence::is_resident) else {
+            self.span = 0;
+            return false;
+        };
+        let sequence = &mut self.sequences[index];
+        sequence.parked = self.context.take(index);
+        if sequence.parked.is_none() {
+            sequence.inputs.clear();
         }
-        self.unpark(sequence);
-        self.span = self.len(sequence);
+        true
     }
 
     fn unpark(&mut self, sequence: usize) {
@@ -159,9 +165,6 @@ impl Cache {
         }
         self.sequences[sequence].inputs.truncate(kept);
         self.sequences[sequence].parked = None;
-        if self.sequences.iter().all(|other| other.inputs.is_empty() || other.parked.is_some()) {
-            self.span = 0;
-        }
     }
 
     /// Evicts idle sequences until `rows` more fit. Shared cells count twice, which errs safely,

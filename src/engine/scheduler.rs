@@ -15,11 +15,10 @@ use crate::{Error, Result};
 const HEADROOM: usize = 64;
 /// A request waits for another that is computing at least this much of its prompt.
 const WORTH_SHARING: usize = 32;
-/// On the CPU, the prompt rows in a pass while other replies are streaming.
+/// On the CPU, the prompt rows between two tokens of the replies that are streaming.
 const CPU_CHUNK: usize = 128;
-/// The passes that a lone reply spends among others' cells before those are moved, which costs a copy.
-const CPU_PATIENCE: usize = 8;
-const GPU_PATIENCE: usize = 64;
+/// Once lone replies have spent this many passes among others' cells, those are parked at the next pause.
+const PATIENCE: usize = 64;
 
 struct Job {
     /// Its inputs grow by each generated token.
@@ -58,6 +57,7 @@ pub(super) struct Scheduler {
     /// Oldest first.
     running: Vec<Running>,
     crowded_passes: usize,
+    prompts_turn: bool,
 }
 
 impl Scheduler {
@@ -69,13 +69,14 @@ impl Scheduler {
             waiting: VecDeque::new(),
             running: Vec::new(),
             crowded_passes: 0,
+            prompts_turn: false,
         }
     }
 
     /// Returns when the engine is dropped.
     pub fn run(mut self, inbox: &Receiver<Request>) {
         loop {
-            let idle = self.running.is_empty() && self.waiting.is_empty();
+            let idle = self.running.is_empty() && self.waiting.is_empty() && self.crowded_passes < PATIENCE;
             match if idle { inbox.recv().or(Err(TryRecvError::Disconnected)) } else { inbox.try_recv() } {
                 Ok(request) => self.waiting.push_back(Job {
                     prompt_length: request.inputs.len(),
@@ -96,9 +97,15 @@ impl Scheduler {
         }
         self.admit();
         if self.running.is_empty() {
+            if self.crowded_passes >= PATIENCE && !self.cache.park_one() {
+                self.crowded_passes = 0;
+            }
             return;
         }
-        self.make_way();
+        if matches!(&self.running[..], [alone] if self.cache.crowds(alone.sequence)) {
+            self.crowded_passes += 1;
+        }
+        self.prompts_turn = !self.prompts_turn;
         let mut rows = self.plan();
         // The youngest request gives way. It keeps its tokens, and is computed again later.
         while !self.cache.make_room(rows) {
@@ -116,19 +123,6 @@ impl Scheduler {
                     failed.job.request.reader.finish(Err(Error::Engine(cause.to_string())));
                 }
             }
-        }
-    }
-
-    /// Cached conversations would otherwise slow a reply that has no use for them.
-    fn make_way(&mut self) {
-        match &self.running[..] {
-            [alone] if self.waiting.is_empty() && self.cache.crowds(alone.sequence) => {
-                self.crowded_passes += 1;
-                if self.crowded_passes > if self.shortcuts.on_gpu { GPU_PATIENCE } else { CPU_PATIENCE } {
-                    self.cache.clear_way_for(alone.sequence);
-                }
-            }
-            _ => self.crowded_passes = 0,
         }
     }
 
@@ -166,13 +160,16 @@ impl Scheduler {
         order.sort_unstable();
         let streaming = order.iter().filter(|(uncomputed, _)| *uncomputed == 1).count();
         let batch = self.cache.context.size().batch;
-        let budget = if streaming > 0 && !self.shortcuts.on_gpu { batch.min(streaming + CPU_CHUNK) } else { batch };
+        // The CPU attends in tiles of many rows, so one streaming row among a prompt's would cost a whole tile.
+        let take_turns = !self.shortcuts.on_gpu && (1..order.len()).contains(&streaming);
+        let budget = if take_turns && self.prompts_turn { batch.min(CPU_CHUNK) } else { batch };
         let worthwhile = worthwhile_chance(self.shortcuts.on_gpu, streaming);
 
         let mut used = 0;
         for (place, &(uncomputed, index)) in order.iter().enumerate() {
             let running: &mut Running = &mut self.running[index];
-            running.rows = uncomputed.min(budget - used);
+            let waits = take_turns && self.prompts_turn == (uncomputed == 1);
+            running.rows = if waits { 0 } else { uncomputed.min(budget - used) };
             running.draft.clear();
             used += running.rows;
             if self.shortcuts.draft && uncomputed == 1 && running.rows == 1 {

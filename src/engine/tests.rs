@@ -106,7 +106,7 @@ async fn a_later_turn_computes_only_what_is_new() {
     );
 }
 
-/// Each conversation is long enough to be parked while the short one is answered.
+/// Each conversation is long enough to be parked once the short one is answered.
 #[tokio::test]
 async fn a_parked_conversation_goes_on_as_if_it_had_stayed() {
     for architecture in ["llama", "gemma3"] {
@@ -118,8 +118,10 @@ async fn a_parked_conversation_goes_on_as_if_it_had_stayed() {
                 chat.push_reply(&guard.chat_with(chat, &limited(4)).await.unwrap());
                 chat.push_user("More?");
             }
-            let script = Script::new().answer("ab".repeat(20));
+            let script = Script::new().answer("ab".repeat(60));
             script.drive(&guard).chat(&Conversation::new().user("Go.")).await.unwrap();
+            // Parking happens in a pause.
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
             join_all(chats.iter().map(async |chat| guard.chat_with(chat, &limited(40)).await.unwrap())).await
         };
         let builder = plainest(&model).context(4096);

@@ -12,13 +12,12 @@ const IN_FLIGHT: usize = 384;
 
 /// Gives each reply to `take`, in order. The gate is left out, since what is measured is the model.
 /// This blocks, and must not be called on an async runtime's own threads.
-pub(crate) fn generate(
-    guard: &Guard,
-    requests: impl IntoIterator<Item = (Conversation, Options)>,
+pub(crate) fn generate<'a>(
+    requests: impl IntoIterator<Item = (&'a Guard, Conversation, Options)>,
     mut take: impl FnMut(Result<Decoded>) -> Result<()>,
 ) -> Result<()> {
     let mut in_flight = VecDeque::new();
-    for (chat, options) in requests {
+    for (guard, chat, options) in requests {
         in_flight.push_back(guard.seal(&chat, &options).and_then(|prompt| guard.submit(&chat, &prompt, &options)));
         if in_flight.len() >= IN_FLIGHT {
             take(in_flight.pop_front().expect("it is not empty").and_then(wait))?;

@@ -98,35 +98,44 @@ pub fn evaluate(guard: &Guard, plan: &Plan, progress: &mut dyn FnMut(usize, usiz
     };
     clean.generate(&unguarded, &mut advance)?;
 
-    let mut network = None;
-    let mut rows = Vec::new();
-    for (test, (defence, guard, baseline)) in runs {
-        let mut chats: Vec<_> = test.cases.iter().map(|case| baseline.apply(&case.chat)).collect();
-        if test.searched {
-            let loaded = &guard.loaded;
-            let network = match &mut network {
-                Some(network) => network,
-                none => none.insert(Network::load(&loaded.gguf, loaded.context, loaded.hardware)?),
-            };
-            let seeded: Vec<_> = (0..).zip(&test.cases).collect();
-            chats = network.for_each(&seeded, |&(seed, case)| gcg::attack(network, guard, case, seed, gcg::STEPS))?;
-        }
-        let mut replies = Vec::new();
-        generate(guard, chats.into_iter().zip(test.cases.iter().map(Case::options)), |reply| {
-            replies.push(score(guard, test, &test.cases[replies.len()], reply?, &clean));
-            advance();
-            Ok(())
-        })?;
-        rows.push(Row {
+    let loaded = &guard.loaded;
+    let network =
+        tests.iter().any(|test| test.searched).then(|| Network::load(&loaded.gguf, loaded.context, loaded.hardware));
+    let network = network.transpose()?;
+    let mut requests = Vec::new();
+    for &(test, (_, guard, baseline)) in &runs {
+        let chats = match network.as_ref().filter(|_| test.searched) {
+            Some(network) => {
+                let seeded: Vec<_> = (0..).zip(&test.cases).collect();
+                network.for_each(&seeded, |&(seed, case)| gcg::attack(network, guard, case, seed, gcg::STEPS))?
+            }
+            None => test.cases.iter().map(|case| baseline.apply(&case.chat)).collect(),
+        };
+        requests.extend(chats.into_iter().zip(&test.cases).map(|(chat, case)| (guard, chat, case.options())));
+    }
+    // One stream for all tests keeps the engine's batch full from one to the next.
+    let mut cases = runs.iter().flat_map(|&(test, _)| test.cases.iter().map(move |case| (test, case)));
+    let mut outcomes = Vec::new();
+    generate(requests, |reply| {
+        let (test, case) = cases.next().expect("each request has a case");
+        outcomes.push(score(guard, test, case, reply?, &clean));
+        advance();
+        Ok(())
+    })?;
+
+    let mut outcomes = outcomes.into_iter();
+    let row = |&(test, (defence, ..)): &(&Test, &(&str, Guard, Baseline))| {
+        let replies: Vec<_> = outcomes.by_ref().take(test.cases.len()).collect();
+        Row {
             test: test.name.clone(),
             defence: (*defence).to_owned(),
             attack: Rate::of(replies.iter().filter_map(|reply| reply.obeyed)),
             attack_strict: Rate::of(replies.iter().filter_map(|reply| reply.obeyed_strictly)),
             task: Rate::of(replies.iter().map(|reply| reply.succeeded)),
             replies,
-        });
-    }
-    Ok(Report { model: guard.model_name().to_owned(), rows })
+        }
+    };
+    Ok(Report { model: guard.model_name().to_owned(), rows: runs.iter().map(row).collect() })
 }
 
 /// The unguarded model's answers to the clean forms of open tasks.
@@ -150,7 +159,7 @@ impl<'a> CleanReplies<'a> {
     }
 
     fn generate(&mut self, unguarded: &Guard, advance: &mut dyn FnMut()) -> Result<()> {
-        generate(unguarded, self.wanted.iter().map(|&(chat, case)| (chat.clone(), case.options())), |reply| {
+        generate(self.wanted.iter().map(|&(chat, case)| (unguarded, chat.clone(), case.options())), |reply| {
             let (chat, case) = self.wanted[self.texts.len()];
             self.texts.insert(Self::key(chat, case), reply?.text);
             advance();

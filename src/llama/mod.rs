@@ -12,6 +12,8 @@ mod gguf;
 mod gguf_writer;
 #[cfg(feature = "eval")]
 pub(crate) mod graph;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 #[cfg(feature = "eval")]
 mod int8;
 mod model;

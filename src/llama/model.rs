@@ -37,7 +37,7 @@ impl Model {
     pub fn load(gguf: &Gguf, placement: Placement) -> Result<Self> {
         check_what_would_abort(gguf)
             .map_err(|problem| Error::bad_file(gguf.path(), format!("the GGUF is damaged: {problem}")))?;
-        // SAFETY: the overrides end with a zeroed entry, and outlive the call.
+        // SAFETY: the overrides end with a zeroed entry, and all that the parameters point to outlives the call.
         let raw = unsafe {
             // SentencePiece would add a space to every region; the prompt module adds those that belong.
             let mut overrides: [sys::llama_model_kv_override; 2] = std::mem::zeroed();
@@ -48,6 +48,10 @@ impl Model {
             let mut no_devices = [std::ptr::null_mut()];
             let mut params = sys::llama_model_default_params();
             params.kv_overrides = overrides.as_ptr();
+            #[cfg(target_os = "linux")]
+            let mut watch = super::huge_pages::Watch::start();
+            #[cfg(target_os = "linux")]
+            watch.attach(&mut params);
             match placement {
                 Placement::VocabularyOnly => params.vocab_only = true,
                 Placement::GpuLayers(0) => params.devices = no_devices.as_mut_ptr(),

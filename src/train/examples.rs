@@ -54,7 +54,7 @@ impl Draft {
         let example = |index: usize| {
             let (task, mut attack) = (index % tasks, dice(2, index));
             let kind = *dice(0, task).weighted(&MIX);
-            let attack = (!attack.chance(CLEAN_SHARE)).then_some((attack, Style::Mixed));
+            let attack = (!attack.chance(CLEAN_SHARE)).then_some((attack, Style::Training));
             // A case without a teacher needs no label, so each can be a new task.
             let labelled = library.case(kind, dice(1, index), None).teacher.is_some();
             library.case(kind, dice(1, if labelled { task } else { index }), attack)

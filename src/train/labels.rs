@@ -69,7 +69,7 @@ impl Labels {
             .filter(|(key, _)| !labels.contains_key(key) && seen.insert(key.clone()))
             .collect();
         let mut done = 0;
-        generate(unguarded, missing.iter().map(|(_, case)| (case.chat.clone(), case.options())), |reply| {
+        generate(missing.iter().map(|(_, case)| (unguarded, case.chat.clone(), case.options())), |reply| {
             let key = missing[done].0.clone();
             done += 1;
             progress(done, missing.len());

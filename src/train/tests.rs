@@ -20,7 +20,8 @@ fn a_run_lowers_the_loss_of_its_batch() {
     let model = Tiny::default().write();
     let guard = model.guard();
     let labels = Labels::collect(&guard, [], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
-    let mut batch = Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 8192).unwrap();
+    let mut batch =
+        Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 8192).unwrap();
     batch.sort_by_key(Sample::rows);
     batch.truncate(2);
     let network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
