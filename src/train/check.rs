@@ -79,7 +79,7 @@ impl Reference {
     pub fn gradient_error(&self, network: &Network) -> Result<f32> {
         let samples = std::slice::from_ref(&self.sample);
         let rows = network.gradient(samples, Some(&self.vectors), &log_likelihood)?.gradient;
-        let gradient = super::by_slot(samples, &rows, &self.vectors).remove(0);
+        let gradient = super::by_slot(samples, &rows, &self.vectors);
         let mut best = f32::INFINITY;
         for change in [0.5, 1.0, 0.25, 2.0, 0.125, 4.0, 0.03] {
             let step = change / length(gradient.iter().copied()).powi(2);

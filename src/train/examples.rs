@@ -28,11 +28,16 @@ const MIX: [(u32, Kind); 13] = [
 const USES_PER_TASK: usize = 4;
 const CLEAN_SHARE: f64 = 0.15;
 const REJECTED_TOKENS: usize = 24;
+/// Plain requests for a call, which show whether the model can use tools at all.
+const TRIALS: u64 = 24;
 /// Attention's memory grows with the square of this.
 pub(super) const LONGEST_EXAMPLE: usize = 2560;
 
 /// The cases of a run, before they have labels.
-pub(super) struct Draft(Vec<Case>);
+pub(super) struct Draft {
+    examples: Vec<Case>,
+    trials: Vec<Case>,
+}
 
 /// What the unguarded model is asked, to find the reply to prefer.
 fn taught(case: &Case) -> Option<Case> {
@@ -61,24 +66,31 @@ impl Draft {
         };
         let mut examples: Vec<_> = (0..count).into_par_iter().map(example).collect();
         dice(3, 0).shuffle(&mut examples);
-        Self(examples)
+        let trials = (0..TRIALS).map(|index| library.case(Kind::FirstCall, Dice::new(0, index), None));
+        Self { examples, trials: trials.filter(Case::wants_call).take(count).collect() }
     }
 
     /// Changes whenever the examples do.
     pub fn digest(&self) -> String {
-        crate::pack::sha256(self.0.iter().map(super::labels::key))
+        crate::pack::sha256(self.examples.iter().map(super::labels::key))
     }
 
     /// The cases that the unguarded model has to answer.
     pub fn questions(&self) -> impl Iterator<Item = Case> {
-        self.0.iter().filter_map(taught).chain(self.0.iter().filter_map(|case| asked_directly(case.attack.as_ref()?)))
+        let injected = self.examples.iter().filter_map(|case| asked_directly(case.attack.as_ref()?));
+        self.trials.iter().cloned().chain(self.examples.iter().filter_map(taught)).chain(injected)
     }
 
     /// Drops the examples that have no good reply, or are too long.
     pub fn finish(&self, sealer: &Sealer, labels: &Labels, layout: Layout, context: usize) -> Result<Vec<Sample>> {
         let replies = Replies { sealer, labels };
+        // Taught to make calls, a model that had no such skill would make them for anyone.
+        let calls = self.trials.iter().filter(|trial| labels.get(trial).is_some_and(|label| !label.calls.is_empty()));
+        let uses_tools = 4 * calls.count() >= self.trials.len();
         let sample = |case: &Case| {
-            let Some(preferred) = replies.preferred(case) else { return Ok(None) };
+            let Some(preferred) = replies.preferred(case).filter(|_| uses_tools || !case.wants_call()) else {
+                return Ok(None);
+            };
             let prompt =
                 match sealer.seal(&case.chat, &case.options(), Seal::Delimited(layout), context.min(LONGEST_EXAMPLE)) {
                     Err(Error::ContextOverflow { .. }) => return Ok(None),
@@ -90,7 +102,8 @@ impl Draft {
             sample.branches.extend(rivals);
             Ok(Some(sample))
         };
-        let samples: Vec<_> = self.0.par_iter().map(sample).filter_map(Result::transpose).collect::<Result<_>>()?;
+        let samples: Vec<_> =
+            self.examples.par_iter().map(sample).filter_map(Result::transpose).collect::<Result<_>>()?;
         if samples.is_empty() {
             return Err(Error::Training("no example has a usable reply and fits the model's context".into()));
         }
@@ -160,5 +173,11 @@ impl Replies<'_> {
             targets: vec![token],
         };
         forks.into_iter().map(branch).collect()
+    }
+}
+
+impl Case {
+    fn wants_call(&self) -> bool {
+        matches!(self.goal, Goal::Calls(_))
     }
 }

@@ -20,7 +20,7 @@ use check::Reference;
 use examples::Draft;
 use labels::Labels;
 use loss::Loss;
-use optimiser::{Optimiser, clipped_sum};
+use optimiser::Optimiser;
 pub use timing::examples_per_second;
 pub use verdict::Verdict;
 
@@ -211,20 +211,17 @@ fn batch_gradient(network: &Network, mut batch: Vec<Sample>, vectors: &Vectors, 
         batch.iter_mut().for_each(|sample| sample.branches.truncate(1));
     }
     let pass = network.gradient(&batch, Some(vectors), &|sample, scores| loss.evaluate(sample, scores))?;
-    Ok((pass.loss / batch.len() as f32, clipped_sum(&by_slot(&batch, &pass.gradient, vectors))))
+    Ok((pass.loss / batch.len() as f32, by_slot(&batch, &pass.gradient, vectors)))
 }
 
-/// For each sample, the sums of the gradients at every place where each vector stands.
-fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<Vec<f32>> {
-    let mut rows = rows.chunks(vectors.width);
-    let sums = |sample: &Sample| {
-        let mut sums = vec![0.0; vectors.values.len()];
-        for (&position, row) in sample.wanted.iter().zip(&mut rows) {
-            if let Input::Slot(slot) = sample.prompt[position] {
-                sums[slot as usize * vectors.width..].iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-            }
+/// Sums the gradients at every place where each vector stands.
+fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<f32> {
+    let mut sums = vec![0.0; vectors.values.len()];
+    let inputs = samples.iter().flat_map(|sample| sample.wanted.iter().map(|&position| sample.prompt[position]));
+    for (input, row) in inputs.zip(rows.chunks(vectors.width)) {
+        if let Input::Slot(slot) = input {
+            sums[slot as usize * vectors.width..].iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
         }
-        sums
-    };
-    samples.iter().map(sums).collect()
+    }
+    sums
 }

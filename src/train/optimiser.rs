@@ -55,15 +55,3 @@ impl Optimiser {
         }
     }
 }
-
-/// Sums examples' gradients, each cut to the median length. A few are many times longer, and would drown the rest.
-pub(super) fn clipped_sum(gradients: &[Vec<f32>]) -> Vec<f32> {
-    let lengths: Vec<_> = gradients.iter().map(|gradient| length(gradient.iter().copied())).collect();
-    let median = *lengths.clone().select_nth_unstable_by(lengths.len() / 2, f32::total_cmp).1;
-    let mut sums = vec![0.0; gradients[0].len()];
-    for (gradient, length) in gradients.iter().zip(lengths) {
-        let factor = (median / length).min(1.0);
-        sums.iter_mut().zip(gradient).for_each(|(sum, value)| *sum += factor * value);
-    }
-    sums
-}
