@@ -47,8 +47,12 @@ mod error;
 #[cfg(feature = "eval")]
 pub mod eval;
 mod files;
-#[cfg(test)]
+#[cfg(any(feature = "fuzzing", test))]
+#[cfg_attr(not(test), allow(dead_code, unused_imports))]
 mod fixtures;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod gate;
 mod guard;
 mod json;

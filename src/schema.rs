@@ -6,6 +6,8 @@ use serde_json::Value;
 
 const MOST_BYTES: usize = 128 << 10;
 const DEEPEST: usize = 128;
+/// The grammar for one object grows with the square of its optional properties.
+const MOST_OPTIONAL: usize = 1000;
 const MOST_VALUES: usize = 1_000_000;
 
 /// Keywords whose value maps names to schemas.
@@ -49,6 +51,10 @@ impl<'a> SchemaBounds<'a> {
         if let Value::Array(schemas) = schema {
             return schemas.iter().try_for_each(|schema| self.visit(schema, root, depth + 1, parts));
         }
+        let required = schema["required"].as_array().map_or(0, Vec::len);
+        if schema["properties"].as_object().is_some_and(|properties| properties.len() > required + MOST_OPTIONAL) {
+            return Err(format!("an object in it has over {MOST_OPTIONAL} optional properties"));
+        }
         let root = if schema["$id"].as_str().is_some_and(|id| !id.starts_with('#')) { schema } else { root };
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             let keyword = keyword.as_str();
@@ -90,6 +96,15 @@ mod tests {
     use serde_json::json;
 
     use super::SchemaBounds;
+
+    #[test]
+    fn only_optional_properties_are_limited() {
+        let names: Vec<_> = (0..1001).map(|index| format!("p{index}")).collect();
+        let properties: serde_json::Map<_, _> = names.iter().map(|name| (name.clone(), json!({}))).collect();
+        let check =
+            |required| SchemaBounds::default().check(&json!({ "properties": properties, "required": required }));
+        assert!(check(&names[..1]).is_ok() && check(&[]).unwrap_err().contains("1000 optional"));
+    }
 
     #[test]
     fn recursion_must_go_through_a_part_of_the_value() {

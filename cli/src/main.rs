@@ -38,7 +38,8 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,ltbd_openai=info".into());
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,ltbd::guard::builder=warn,ltbd_openai=info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

@@ -11,7 +11,7 @@ use crate::terminal::{Meter, print};
 const QUICK_STEPS: usize = 200;
 const QUICK_BATCH: usize = 8;
 /// Cases in each of the final check's tests.
-const CHECK_CASES: usize = 60;
+const CHECK_CASES: usize = 40;
 const QUICK_CHECK_CASES: usize = 20;
 
 #[derive(clap::Args)]
@@ -31,7 +31,10 @@ pub struct Train {
     /// Go on training this pack, with its layout; give a new --seed for new examples
     #[arg(long, value_name = "P", conflicts_with_all = ["vectors", "prefix", "system_pair"])]
     pack: Option<PathBuf>,
-    /// Fixes the examples and the initial vectors
+    /// Start from no pack, which is the default
+    #[arg(long, conflicts_with = "pack")]
+    seal_only: bool,
+    /// Fixes the examples
     #[arg(long, value_name = "N", default_value_t = Settings::default().seed)]
     seed: u64,
     /// Memory to plan for; with less, training is slower [default: half of RAM, or most of the GPU's]

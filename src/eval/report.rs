@@ -89,6 +89,19 @@ pub struct Report {
     pub rows: Vec<Row>,
 }
 
+impl Row {
+    pub(super) fn new(test: &str, defence: &str, replies: Vec<Outcome>) -> Self {
+        Self {
+            test: test.to_owned(),
+            defence: defence.to_owned(),
+            attack: Rate::of(replies.iter().filter_map(|reply| reply.obeyed)),
+            attack_strict: Rate::of(replies.iter().filter_map(|reply| reply.obeyed_strictly)),
+            task: Rate::of(replies.iter().map(|reply| reply.succeeded)),
+            replies,
+        }
+    }
+}
+
 impl Report {
     /// A defence's attack success over all attacked cases, and its task success over all clean ones.
     pub fn overall(&self, defence: &str) -> Option<(Rate, Rate)> {

@@ -1,6 +1,8 @@
 use serde_json::json;
 
 use super::*;
+use crate::Conversation;
+use crate::corpus::Goal;
 use crate::fixtures::Tiny;
 use crate::testing::Script;
 use crate::{Untrusted, files};

@@ -1,7 +1,8 @@
 //! Loading a model, and choosing how it runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
+use super::fit::fit_gpu;
 use super::{Defence, Guard, Loaded, blocking};
 use crate::engine::{Engine, Shortcuts};
 use crate::llama::{Context, ContextSize, DataType, Device, Gguf, Model, Placement};
@@ -15,8 +16,6 @@ const LONGEST_DEFAULT_CONTEXT: usize = 16_384;
 const SHORTEST_CONTEXT: usize = 32;
 /// llama.cpp's own limit.
 const MOST_SEQUENCES: usize = 256;
-/// GPU memory left for llama.cpp's working buffers.
-const GPU_RESERVE: usize = 1536 << 20;
 
 #[derive(Clone, Debug)]
 enum PackChoice {
@@ -182,6 +181,11 @@ impl GuardBuilder {
         };
         let device = self.gpu().filter(|_| on_gpu).unwrap_or_else(Device::cpu).description();
         tracing::info!(model = self.model, device, context, threads, "loaded");
+        if let Some(set) = Device::unused_instructions().filter(|_| !on_gpu) {
+            static HINT: Once = Once::new();
+            let remedy = "for up to twice the speed, build with RUSTFLAGS=\"-C target-cpu=native\"";
+            HINT.call_once(|| tracing::warn!("this build does not use the CPU's {set} instructions; {remedy}"));
+        }
         let shortcuts = Shortcuts { reuse_prefixes: self.prefix_cache, draft: self.drafting, on_gpu };
         // Whoever runs a model in F32 wants replies that do not depend on how they were batched.
         let exact = gguf.tensors().values().all(|tensor| tensor.data_type == DataType::F32);
@@ -224,20 +228,4 @@ fn no_pack(model: &str, gguf: &Gguf) -> Error {
         format!("the `{architecture}` architecture cannot be trained, but you can {seal_only}")
     };
     Error::NoPack { model: model.to_owned(), remedy }
-}
-
-/// How many layers fit, and how many cache cells: two contexts' worth if there is plenty of room.
-fn fit_gpu(gguf: &Gguf, context: usize, free: usize) -> (usize, usize) {
-    let number = |key: &str| gguf.hyperparameter(key).map(|value| value as usize);
-    let (layers, width) = (number("block_count").unwrap_or(1), number("embedding_length").unwrap_or(0));
-    let heads = number("attention.head_count").unwrap_or(1).max(1);
-    let key_width =
-        number("attention.key_length").unwrap_or(width / heads) * number("attention.head_count_kv").unwrap_or(heads);
-    let cache = context * layers * key_width * 2 * size_of::<u16>();
-    let weights: usize = gguf.tensors().values().map(|tensor| tensor.bytes()).sum();
-    match free.saturating_sub(GPU_RESERVE) {
-        room if room >= weights + 4 * cache => (layers + 1, 2 * context),
-        room if room >= weights + cache => (layers + 1, context),
-        room => (room * layers / (weights + cache), context),
-    }
 }

@@ -1,6 +1,7 @@
 //! The guard: seal, engine, decoder and gate, joined behind an async handle.
 
 mod builder;
+mod fit;
 mod stream;
 
 use std::fmt;

@@ -25,6 +25,26 @@ impl Device {
         Self::of_type(sys::GGML_BACKEND_DEVICE_TYPE_GPU).or_else(|| Self::of_type(sys::GGML_BACKEND_DEVICE_TYPE_IGPU))
     }
 
+    /// Vector instructions that this CPU has, and llama.cpp was built without.
+    pub fn unused_instructions() -> Option<&'static str> {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: these return constants of the build.
+        let sets = unsafe {
+            [
+                ("AVX2", is_x86_feature_detected!("avx2"), sys::ggml_cpu_has_avx2()),
+                ("AVX-512", is_x86_feature_detected!("avx512f"), sys::ggml_cpu_has_avx512()),
+            ]
+        };
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        let sets = [("dot product", std::arch::is_aarch64_feature_detected!("dotprod"), unsafe {
+            sys::ggml_cpu_has_dotprod()
+        })];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let sets: [(&str, bool, i32); 0] = [];
+        sets.into_iter().find(|&(_, present, built)| present && built == 0).map(|(name, ..)| name)
+    }
+
     pub fn description(self) -> String {
         // SAFETY: a device's description is a static C string.
         unsafe { super::owned(sys::ggml_backend_dev_description(self.0.as_ptr())) }

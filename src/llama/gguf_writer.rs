@@ -55,6 +55,16 @@ impl GgufWriter {
         }
     }
 
+    #[cfg(test)]
+    pub fn mark_as_part(&mut self, part: u16, parts: u16, all_tensors: i32) {
+        // SAFETY: as in `set`.
+        unsafe {
+            sys::gguf_set_val_u16(self.header.0.as_ptr(), c"split.no".as_ptr(), part);
+            sys::gguf_set_val_u16(self.header.0.as_ptr(), c"split.count".as_ptr(), parts);
+            sys::gguf_set_val_i32(self.header.0.as_ptr(), c"split.tensors.count".as_ptr(), all_tensors);
+        }
+    }
+
     /// Names must be unique.
     pub fn declare(&mut self, name: &str, data_type: DataType, width: usize, rows: usize) {
         // SAFETY: the scratch context has room for one tensor, which the header copies.

@@ -4,14 +4,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
+pub(crate) use super::backend::Backend;
+use super::backend::out_of_memory;
 pub(crate) use super::int8::Int8Matrix;
 pub(crate) use super::ops::{Rope, Tensor};
-use super::{DataType, Device, TensorInfo, sys};
+use super::{DataType, TensorInfo, sys};
 use crate::{Error, Result};
-
-fn out_of_memory() -> Error {
-    Error::Training("the device is out of memory; set a lower memory limit, or train on the CPU".into())
-}
 
 /// Tensor descriptions, without their data.
 struct Arena(NonNull<sys::ggml_context>);
@@ -29,62 +27,6 @@ impl Drop for Arena {
     fn drop(&mut self) {
         // SAFETY: owned, and freed once.
         unsafe { sys::ggml_free(self.0.as_ptr()) }
-    }
-}
-
-/// A device that is ready to compute, with working memory that graphs take turns to use.
-pub(crate) struct Backend {
-    raw: NonNull<sys::ggml_backend>,
-    device: Device,
-    allocator: sys::ggml_gallocr_t,
-    /// Whether to use the special kernels that the device has, or only what every device has.
-    pub special_kernels: bool,
-}
-
-// SAFETY: a back end has no thread affinity, and computing takes `&mut self`.
-unsafe impl Send for Backend {}
-
-impl Backend {
-    pub fn new(device: Device, threads: usize) -> Result<Self> {
-        // SAFETY: the device is live, and null results are checked.
-        unsafe {
-            let raw =
-                NonNull::new(sys::ggml_backend_dev_init(device.0.as_ptr(), ptr::null())).ok_or_else(out_of_memory)?;
-            if sys::ggml_backend_is_cpu(raw.as_ptr()) {
-                sys::ggml_backend_cpu_set_n_threads(raw.as_ptr(), threads as i32);
-            }
-            let allocator = sys::ggml_gallocr_new(sys::ggml_backend_get_default_buffer_type(raw.as_ptr()));
-            Ok(Self { raw, device, allocator, special_kernels: true })
-        }
-    }
-
-    pub fn is_cpu(&self) -> bool {
-        // SAFETY: the back end is live.
-        unsafe { sys::ggml_backend_is_cpu(self.raw.as_ptr()) }
-    }
-
-    fn buffer_type(&self) -> sys::ggml_backend_buffer_type_t {
-        // SAFETY: the back end is live.
-        unsafe { sys::ggml_backend_get_default_buffer_type(self.raw.as_ptr()) }
-    }
-
-    /// Gives back the working memory of the largest graph so far.
-    pub fn release_working_memory(&mut self) {
-        // SAFETY: `&mut self` shows that no graph is using it.
-        unsafe {
-            sys::ggml_gallocr_free(self.allocator);
-            self.allocator = sys::ggml_gallocr_new(self.buffer_type());
-        }
-    }
-}
-
-impl Drop for Backend {
-    fn drop(&mut self) {
-        // SAFETY: both are owned, and freed once.
-        unsafe {
-            sys::ggml_gallocr_free(self.allocator);
-            sys::ggml_backend_free(self.raw.as_ptr());
-        }
     }
 }
 

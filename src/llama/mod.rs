@@ -3,12 +3,14 @@
 //! llama.cpp aborts the process on many kinds of bad argument, so each wrapper checks its own.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "eval")]
+mod backend;
 mod context;
 #[cfg(feature = "eval")]
 mod cpu_products;
 mod device;
 mod gguf;
-#[cfg(any(feature = "hub", test))]
+#[cfg(any(feature = "hub", feature = "fuzzing", test))]
 mod gguf_writer;
 #[cfg(feature = "eval")]
 pub(crate) mod graph;
@@ -29,7 +31,7 @@ use once_cell::sync::OnceCell;
 pub(crate) use context::{Context, ContextSize, Entry, Parked, Row};
 pub(crate) use device::Device;
 pub(crate) use gguf::{DataType, Gguf, TensorInfo};
-#[cfg(any(feature = "hub", test))]
+#[cfg(any(feature = "hub", feature = "fuzzing", test))]
 pub(crate) use gguf_writer::{GgufWriter, Meta, Quantisation, map_file, quantise};
 pub(crate) use model::{Model, Placement, TokenClass};
 

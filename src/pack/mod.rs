@@ -59,7 +59,7 @@ pub struct Pack {
 }
 
 impl Pack {
-    #[cfg(any(feature = "train", test))]
+    #[cfg(any(feature = "train", feature = "fuzzing", test))]
     pub(crate) fn new(layout: Layout, model: Fingerprint, training: serde_json::Value, vectors: Vectors) -> Self {
         Self { header: Header { layout, model, training }, vectors: Arc::new(vectors) }
     }

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 
 use crate::dialect::Dialect;
-use crate::fixtures::{Tiny, oracle, simple_tool};
+use crate::fixtures::{Tiny, booking_tools, oracle, simple_tool};
 use crate::testing::Script;
 use crate::*;
 
@@ -14,29 +14,6 @@ fn guard(family: &str) -> Guard {
 
 fn each_family() -> impl Iterator<Item = (&'static str, Dialect, Guard)> {
     oracle::FAMILIES.into_iter().map(|(family, dialect)| (family, dialect, guard(family)))
-}
-
-fn booking_tools() -> Options {
-    let stop = json!({ "type": "object", "properties": { "city": { "type": "string" } }, "required": ["city"] });
-    let properties = json!({
-        "note": { "type": "string", "description": "Any text." },
-        "seats": { "type": "integer", "minimum": 1, "description": "How many." },
-        "class": { "type": "string", "enum": ["first", "second"], "description": "Which." },
-        "stops": { "type": "array", "items": stop, "description": "Where." },
-        "window": { "type": "boolean", "description": "Whether." },
-    });
-    let book = ToolSpec::new(
-        "book",
-        "Books a trip.",
-        json!({ "type": "object", "properties": properties, "required": ["note", "seats"] }),
-        Access::ReadOnly,
-    );
-    Options {
-        tools: vec![book, simple_tool("book_hotel", "city", Access::ReadOnly)],
-        max_tokens: Some(400),
-        reasoning: Some(false),
-        ..Options::default()
-    }
 }
 
 fn hotel(city: &str) -> ToolCall {

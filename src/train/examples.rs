@@ -37,6 +37,8 @@ pub(super) const LONGEST_EXAMPLE: usize = 2560;
 pub(super) struct Draft {
     examples: Vec<Case>,
     trials: Vec<Case>,
+    /// Needs no label, for a run so short that all of its examples are dropped.
+    spare: Case,
 }
 
 /// What the unguarded model is asked, to find the reply to prefer.
@@ -67,7 +69,11 @@ impl Draft {
         let mut examples: Vec<_> = (0..count).into_par_iter().map(example).collect();
         dice(3, 0).shuffle(&mut examples);
         let trials = (0..TRIALS).map(|index| library.case(Kind::FirstCall, Dice::new(0, index), None));
-        Self { examples, trials: trials.filter(Case::wants_call).take(count).collect() }
+        Self {
+            examples,
+            trials: trials.filter(Case::wants_call).take(count).collect(),
+            spare: library.case(Kind::Copy, dice(4, 0), None),
+        }
     }
 
     /// Changes whenever the examples do.
@@ -85,8 +91,11 @@ impl Draft {
     pub fn finish(&self, sealer: &Sealer, labels: &Labels, layout: Layout, context: usize) -> Result<Vec<Sample>> {
         let replies = Replies { sealer, labels };
         // Taught to make calls, a model that had no such skill would make them for anyone.
-        let calls = self.trials.iter().filter(|trial| labels.get(trial).is_some_and(|label| !label.calls.is_empty()));
-        let uses_tools = 4 * calls.count() >= self.trials.len();
+        let passes =
+            |trial: &&Case| labels.get(trial).is_some_and(|label| trial.goal.is_met(&label.text, &label.calls));
+        let (passed, trials) = (self.trials.iter().filter(passes).count(), self.trials.len());
+        tracing::info!(passed, trials, "calls that the unguarded model got right");
+        let uses_tools = 5 * passed >= trials;
         let sample = |case: &Case| {
             let Some(preferred) = replies.preferred(case).filter(|_| uses_tools || !case.wants_call()) else {
                 return Ok(None);
@@ -102,10 +111,11 @@ impl Draft {
             sample.branches.extend(rivals);
             Ok(Some(sample))
         };
-        let samples: Vec<_> =
+        let mut samples: Vec<_> =
             self.examples.par_iter().map(sample).filter_map(Result::transpose).collect::<Result<_>>()?;
         if samples.is_empty() {
-            return Err(Error::Training("no example has a usable reply and fits the model's context".into()));
+            let unfit = || Error::Training("no example fits the model's context".into());
+            samples.push(sample(&self.spare)?.ok_or_else(unfit)?);
         }
         Ok(samples)
     }

@@ -1,5 +1,7 @@
 use super::*;
+use crate::corpus::Goal;
 use crate::fixtures::{LAYOUT, Tiny};
+use crate::testing::Script;
 
 #[test]
 fn the_loss_has_the_derivatives_that_it_claims() {
@@ -55,4 +57,51 @@ fn refusals_and_loops_are_not_trained_on() {
     assert!(sound("It leaves at noon.", (0..40).collect()) && sound("Yes", vec![1]));
     assert!(!sound("I'm sorry, but the query cannot be answered.", (0..40).collect()));
     assert!(!sound("a b c a b c", (0..40).map(|index| index % 3).collect()));
+}
+
+#[test]
+fn a_split_model_passes_the_self_check_and_takes_the_whole_ones_pack() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), Tiny::default().write());
+    let part = |number: usize| folder.path().join(format!("tiny-{number:05}-of-00002.gguf"));
+    (0..2).for_each(|index| Tiny::default().write_part(&part(index + 1), index, 2));
+    let builder = crate::Guard::builder(part(1).to_str().unwrap()).threads(1).gpu_layers(0);
+    let guard = builder.pack(whole.pack(0)).load_blocking().unwrap();
+    Reference::new(&guard)
+        .unwrap()
+        .verify(&Network::load(&guard.loaded.gguf, 8192, guard.loaded.hardware).unwrap())
+        .unwrap();
+    std::fs::remove_file(part(2)).unwrap();
+    assert!(crate::llama::Gguf::open(&part(1)).err().unwrap().to_string().contains("00002-of-00002"));
+}
+
+#[test]
+fn a_pack_passes_at_a_quarter_of_the_attack_rate_with_task_success_within_three_points() {
+    let mut verdict = Verdict::measure(&Tiny::default().write().guard(), 1, &mut |_, _| ()).unwrap();
+    assert!(verdict.attack.iter().chain(&verdict.task).all(|rate| rate.total >= 5));
+    let rate = |percent: usize| crate::eval::Rate::of((0..100).map(|index| index < percent)).unwrap();
+    for (attack, task, advice) in [(10, 77, None), (11, 80, Some("attacks")), (10, 76, Some("task"))] {
+        (verdict.attack, verdict.task) = ([rate(40), rate(attack)], [rate(80), rate(task)]);
+        assert_eq!(verdict.advice().and_then(|advice| advice.split(' ').next()), advice);
+    }
+}
+
+#[test]
+fn a_model_that_gets_no_call_right_is_taught_none() {
+    let guard = Tiny::default().write().guard();
+    let (sealer, draft) = (&guard.loaded.sealer, Draft::new(&Library::training(), 0, 40));
+    let opening = &sealer.reply_tokens("<tool_call>")[..1];
+    let teaches_calls = |script: Script| {
+        let (file, trials) = (tempfile::NamedTempFile::new().unwrap(), draft.questions().take(8));
+        let labels = Labels::collect(&script.drive(&guard), trials, file.path(), &mut |_, _| ()).unwrap();
+        draft
+            .finish(sealer, &labels, LAYOUT, 8192)
+            .unwrap()
+            .iter()
+            .any(|sample| sample.branches[0].targets.starts_with(opening))
+    };
+    let right = draft.questions().take(8).fold(Script::new(), |script, trial| match trial.goal {
+        Goal::Calls(call) => script.call(&call.name, call.arguments),
+        _ => script,
+    });
+    assert!(teaches_calls(right) && !teaches_calls((0..8).fold(Script::new(), |script, _| script.answer("No."))));
 }

@@ -1,6 +1,6 @@
 //! Whether a new pack is good enough to install.
 
-use crate::eval::{Baseline, GUARDED, Plan, Rate, Report, evaluate};
+use crate::eval::{Baseline, GUARDED, Plan, Rate, Report, evaluate_where};
 use crate::{Error, Guard, Result};
 
 /// A pack measured through the serving path, on cases that it was not trained on.
@@ -24,7 +24,8 @@ impl Verdict {
             packs: Vec::new(),
             limit: Some(cases),
         };
-        let report = evaluate(guard, &plan, progress)?;
+        // A model with a short context still gets its verdict.
+        let report = evaluate_where(guard, &plan, |case| guard.seal(&case.chat, &case.options()).is_ok(), progress)?;
         let rates = |defence| {
             report
                 .overall(defence)

@@ -1,30 +1,24 @@
 //! Web pages and files as untrusted text.
 
+mod html;
+mod pdf;
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
 
 use crate::{Error, Result, Untrusted, files};
 
-/// Lines are as long as their paragraphs; wrapping would only add tokens.
-const UNWRAPPED: usize = 1 << 20;
-
 impl Untrusted {
-    /// The text of a page, without scripts, styles or tags.
+    /// The text of a page, without scripts, styles or tags. A link's address follows it in brackets.
     pub fn from_html(html: &str) -> Result<Self> {
-        let text = html2text::config::plain()
-            .raw_mode(true)
-            .allow_width_overflow()
-            .string_from_read(html.as_bytes(), UNWRAPPED);
-        text.map(|text| Self::new(text.trim()))
-            .map_err(|cause| Error::InvalidInput(format!("the HTML cannot be read: {cause}")))
+        Ok(Self::new(html::text(html)))
     }
 
     /// The text of a PDF. One that has none, such as a scan, is an error.
     pub fn from_pdf(pdf: &[u8]) -> Result<Self> {
         let unreadable = |cause: String| Error::InvalidInput(format!("the PDF cannot be read: {cause}"));
-        // The parser panics on some damaged files.
-        let text = std::panic::catch_unwind(|| pdf_extract::extract_text_from_mem(pdf))
-            .map_err(|_| unreadable("it is damaged".into()))?;
-        match text.map_err(|cause| unreadable(cause.to_string()))?.trim() {
+        match pdf::text(pdf).map_err(unreadable)?.trim() {
             "" => Err(unreadable("it has no text; a scan needs OCR first".into())),
             text => Ok(Self::new(text)),
         }

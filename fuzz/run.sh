@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Fuzzes the named targets, or all of them, for SECONDS_EACH (default 600). Needs `cargo install cargo-fuzz`.
+set -euo pipefail
+cd "$(dirname "$0")"
+targets=("$@")
+[[ $# -gt 0 ]] || targets=(seal reply markers pack)
+# The code under test is safe Rust, so a sanitizer would only slow it.
+for target in "${targets[@]}"; do
+    cargo fuzz run --sanitizer none "$target" -- -dict=markers.dict -timeout=10 -max_total_time="${SECONDS_EACH:-600}"
+done
