@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 pub use builder::GuardBuilder;
-#[cfg(any(feature = "train", test))]
+#[cfg(any(feature = "train", feature = "fuzzing", test))]
 pub(crate) use builder::load_sealer;
 pub use stream::ReplyStream;
 
