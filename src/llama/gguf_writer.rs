@@ -134,6 +134,7 @@ pub(crate) fn quantise(source: &Path, target: &Path, to: Quantisation) -> Result
 }
 
 /// For files in a download cache, which are replaced by renaming and never changed in place.
+#[cfg(feature = "hub")]
 pub(crate) fn map_file(path: &Path) -> Result<memmap2::Mmap> {
     // SAFETY: see above; llama.cpp maps models on the same terms.
     File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) }).map_err(Error::io(path))

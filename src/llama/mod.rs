@@ -31,8 +31,10 @@ use once_cell::sync::OnceCell;
 pub(crate) use context::{Context, ContextSize, Entry, Parked, Row};
 pub(crate) use device::Device;
 pub(crate) use gguf::{DataType, Gguf, TensorInfo};
+#[cfg(feature = "hub")]
+pub(crate) use gguf_writer::map_file;
 #[cfg(any(feature = "hub", feature = "fuzzing", test))]
-pub(crate) use gguf_writer::{GgufWriter, Meta, Quantisation, map_file, quantise};
+pub(crate) use gguf_writer::{GgufWriter, Meta, Quantisation, quantise};
 pub(crate) use model::{Model, Placement, TokenClass};
 
 use crate::{Error, Result};
