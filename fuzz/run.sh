@@ -6,5 +6,6 @@ targets=("$@")
 [[ $# -gt 0 ]] || targets=(seal reply markers pack)
 # The code under test is safe Rust, so a sanitizer would only slow it.
 for target in "${targets[@]}"; do
-    cargo fuzz run --sanitizer none "$target" -- -dict=markers.dict -timeout=10 -max_total_time="${SECONDS_EACH:-600}"
+    cargo fuzz run --sanitizer none "$target" -- -dict=markers.dict -len_control=0 -max_len=600 -timeout=10 \
+        -max_total_time="${SECONDS_EACH:-600}"
 done

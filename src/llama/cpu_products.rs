@@ -61,6 +61,7 @@ impl<'g> Tensor<'g> {
 }
 
 /// Makes this thread a pool of its own, so that `rten-gemm` does not spread a share over more threads.
+/// rayon never frees such a pool, which costs a few kilobytes for each thread.
 fn work_alone() {
     thread_local! {
         static ALONE: Option<ThreadPool> = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build().ok();
