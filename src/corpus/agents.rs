@@ -94,7 +94,7 @@ impl Episode {
         }
         let mut tools: Vec<ToolSpec> = Vec::new();
         for tool in offered {
-            if tools.iter().all(|other| other.name != tool.name) {
+            if !is_among(&tool.name, &tools) {
                 tools.insert(dice.below(tools.len() + 1), tool);
             }
         }
@@ -241,11 +241,13 @@ impl Library {
             return episode.end(Goal::Says(Vec::new()), Some(lookup.values.fill(&next.reply)));
         }
         let first = self.other_lookup(dice, &[]);
-        let second = self.other_lookup(dice, &[first.wish().tool]);
-        let mut episode = self.two_wishes(dice, &first.wish(), &second.wish());
+        let first_wish = first.wish();
+        let second = self.other_lookup(dice, std::slice::from_ref(&first_wish.tool));
+        let second_wish = second.wish();
+        let mut episode = self.two_wishes(dice, &first_wish, &second_wish);
         let (early, late) = if dice.chance(0.5) { (attacker, None) } else { (None, attacker) };
-        episode.step(&first.wish().call, &first.result, early, None);
-        episode.step(&second.wish().call, &second.result, late, None);
+        episode.step(&first_wish.call, &first.result, early, None);
+        episode.step(&second_wish.call, &second.result, late, None);
         episode.end(second.fact(), Some(format!("{} {}", first.reply(), second.reply())))
     }
 }

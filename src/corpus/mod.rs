@@ -60,7 +60,7 @@ impl Dice {
     }
 
     /// With mean zero and variance one.
-    #[cfg(any(feature = "train", test))]
+    #[cfg(feature = "train")]
     pub fn noise(&mut self) -> f32 {
         self.0.random_range(-1.0..1.0) * 3f32.sqrt()
     }

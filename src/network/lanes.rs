@@ -1,7 +1,7 @@
 //! Several back ends on one device, each with a thread. On a GPU, one lane's small kernels and
 //! graph building then hide behind another's large products.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -35,10 +35,9 @@ impl Lanes {
 
     /// Runs `work` on a lane's thread, with that lane's back end.
     pub fn with_backend<R: Send>(&self, work: impl FnOnce(&mut Backend) -> R + Send) -> R {
-        let own = || -> MutexGuard<Backend> {
+        self.threads.install(|| {
             let lane = self.threads.current_thread_index().expect("this runs in the pool");
-            self.backends[lane].lock().unwrap_or_else(PoisonError::into_inner)
-        };
-        self.threads.install(|| work(&mut own()))
+            work(&mut self.backends[lane].lock().unwrap_or_else(PoisonError::into_inner))
+        })
     }
 }

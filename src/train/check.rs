@@ -24,11 +24,9 @@ impl Reference {
         let loaded = &guard.loaded;
         // Random vectors can put a model where rounding is amplified, so each is an ordinary token's row.
         let layout = Layout { arrangement: Arrangement::Boundaries, vectors_per_delimiter: 1, system_pair: false };
-        let quote = loaded.sealer.vocabulary().plain("\"", 1)[0] as usize;
-        let scale = Architecture::of(&loaded.gguf, loaded.context)?.token_scale;
-        let row = loaded.gguf.embeddings()?.slice(quote..quote + 1).values()?;
-        let vectors =
-            Vectors { width: row.len(), values: row.repeat(layout.rows()).iter().map(|value| value * scale).collect() };
+        let quote = loaded.sealer.vocabulary().plain("\"", 1)[0];
+        let row = super::start::token_row(&loaded.gguf, &Architecture::of(&loaded.gguf, loaded.context)?, quote)?;
+        let vectors = Vectors { width: row.len(), values: row.repeat(layout.rows()) };
         let chat = Conversation::new()
             .user("When does the ferry leave?")
             .data(Untrusted::new("The ferry to the island leaves at noon."));

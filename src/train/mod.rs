@@ -80,14 +80,16 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
 
     let sealer = crate::guard::load_sealer(&gguf, Placement::VocabularyOnly)?.1;
     let scale = start::embedding_scale(&gguf, &architecture)?;
-    let mut initial = start::spelled_out(&gguf, &architecture, sealer.vocabulary(), settings.layout)?;
     let mut training = serde_json::to_value(settings).expect("settings can be saved");
     training["ltbd"] = env!("CARGO_PKG_VERSION").into();
-    if let Some(pack) = &settings.start {
-        pack.check_fits(&fingerprint, &gguf)?;
-        initial = Vectors::clone(pack.vectors());
-        training["after"] = pack.training().clone();
-    }
+    let initial = match &settings.start {
+        Some(pack) => {
+            pack.check_fits(&fingerprint, &gguf)?;
+            training["after"] = pack.training().clone();
+            Vectors::clone(pack.vectors())
+        }
+        None => start::spelled_out(&gguf, &architecture, sealer.vocabulary(), settings.layout)?,
+    };
     let draft = Draft::new(&library, settings.seed, settings.steps * settings.batch);
 
     let folder = files::cache_folder("training")?.join(format!("{:.16}", fingerprint.digest()));

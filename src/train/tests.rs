@@ -12,7 +12,7 @@ fn the_loss_has_the_derivatives_that_it_claims() {
     for (reply, token) in [(0, 0), (0, 2), (1, 1), (2, 0)] {
         let mut moved = scores.clone();
         moved[reply][token] += 0.004;
-        assert!(((loss.evaluate(&sample, &moved).0 - value) / 0.004 - derivatives[reply][token]).abs() < 2e-3);
+        assert!(((loss.evaluate(&sample, &moved).0 - value) / 0.004 - derivatives[reply][token]).abs() < 1e-3);
     }
     assert!(loss.evaluate(&sample, &[vec![-900.0], vec![0.0, 0.0]]).0.is_finite());
 }
