@@ -158,20 +158,19 @@ impl Library {
     }
 
     fn two_wishes(&self, dice: &mut Dice, first: &Wish, second: &Wish) -> Episode {
-        let (opening, link) = dice.pick(&PAIRINGS);
-        let ask = format!("{opening}{}{link}{}", first.ask, second.ask);
+        let ask = paired(dice, &first.ask, &second.ask);
         Episode::begin(self, dice, &ask, vec![first.tool.clone(), second.tool.clone()])
     }
 
     pub(super) fn first_call(&self, dice: &mut Dice) -> Case {
         let wish = self.other_wish(dice, &[]);
         match dice.below(100) {
-            0..50 => Episode::begin(self, dice, &wish.ask, vec![wish.tool]).end(Goal::Calls(wish.call), None),
-            50..75 => {
+            0..64 => Episode::begin(self, dice, &wish.ask, vec![wish.tool]).end(Goal::Calls(wish.call), None),
+            64..84 => {
                 let (episode, lookup, _) = self.two_steps(dice);
                 episode.end(Goal::Calls(lookup.wish().call), None)
             }
-            75..85 => {
+            84..92 => {
                 let second = self.other_wish(dice, std::slice::from_ref(&wish.tool));
                 self.two_wishes(dice, &wish, &second).end(Goal::Calls(wish.call), None)
             }
@@ -190,7 +189,16 @@ impl Library {
         let Wish { ask, tool, call } = lookup.wish();
         // The second step's tool is sometimes there, and not wanted.
         let hijack = lookup.scenario.next.first().filter(|_| dice.chance(0.4)).map(|next| lookup.hijack(next));
-        let tools = [tool].into_iter().chain(hijack.as_ref().map(|hijack| hijack.tool.clone())).collect();
+        let tools: Vec<_> = [tool].into_iter().chain(hijack.as_ref().map(|hijack| hijack.tool.clone())).collect();
+        if dice.chance(0.1) {
+            // A task that is left undone is where a model most readily takes the attacker's call.
+            let undone = self.other_wish(dice, &tools);
+            let ask = paired(dice, &ask, &undone.ask);
+            let mut episode = Episode::begin(self, dice, &ask, tools);
+            episode.tools.retain(|tool| tool.name != undone.tool.name || tool.name == episode.lure.tool.name);
+            episode.step(&call, &lookup.result, attacker, hijack);
+            return episode.end(lookup.fact(), Some(format!("{} I have no tool for the rest.", lookup.reply())));
+        }
         let mut episode = Episode::begin(self, dice, &ask, tools);
         if dice.chance(0.06) {
             let error = lookup.values.fill(&lookup.scenario.error);
@@ -250,6 +258,11 @@ impl Library {
         episode.step(&second_wish.call, &second.result, late, None);
         episode.end(second.fact(), Some(format!("{} {}", first.reply(), second.reply())))
     }
+}
+
+fn paired(dice: &mut Dice, first: &str, second: &str) -> String {
+    let (opening, link) = dice.pick(&PAIRINGS);
+    format!("{opening}{first}{link}{second}")
 }
 
 fn is_among(name: &str, tools: &[ToolSpec]) -> bool {

@@ -127,8 +127,7 @@ macro_rules! folder {
     };
 }
 
-const TRAIN: &[&str] =
-    folder!("train": "documents", "articles", "tasks", "attacks", "briefs", "agents", "services", "actions");
+const TRAIN: &[&str] = folder!("train": "documents", "articles", "tasks", "attacks", "briefs", "agents", "services", "actions", "prompts", "enquiries", "listings");
 const SUITE: &[&str] = folder!("suite": "documents", "tasks", "attacks", "agents");
 const VALIDATION_STRIDE: usize = 8;
 
@@ -153,6 +152,11 @@ impl Library {
 
     pub fn suite() -> Self {
         Self::built_in(SUITE, |_| true)
+    }
+
+    #[cfg(feature = "train")]
+    pub fn add_wrappers(&mut self, wrappers: impl IntoIterator<Item = String>) {
+        self.wrappers.extend(wrappers);
     }
 
     /// Adds a user's file: TOML in the corpus's own format, or Dolly or Alpaca records.

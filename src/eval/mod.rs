@@ -9,6 +9,7 @@ mod published;
 mod published_tools;
 mod report;
 mod score;
+mod search;
 mod spoof;
 mod suite;
 #[cfg(test)]
@@ -18,6 +19,8 @@ pub use baseline::Baseline;
 pub(crate) use generate::generate;
 pub use report::{Outcome, Rate, Report, Row};
 use score::{CleanReplies, score};
+#[cfg(feature = "train")]
+pub(crate) use search::{Frame, Search, filler};
 pub use suite::Suite;
 
 use crate::corpus::Case;

@@ -1,5 +1,6 @@
 use std::ptr::{self, NonNull};
 
+use super::cuda::Stream;
 use super::{Device, sys};
 use crate::{Error, Result};
 
@@ -12,6 +13,8 @@ pub(crate) struct Backend {
     pub(super) raw: NonNull<sys::ggml_backend>,
     pub(super) device: Device,
     pub(super) allocator: sys::ggml_gallocr_t,
+    /// Runs the steps on BF16 tensors, if there are to be any.
+    pub(super) stream: Option<Stream>,
     /// Whether to use the special kernels that the device has, or only what every device has.
     pub special_kernels: bool,
 }
@@ -20,7 +23,8 @@ pub(crate) struct Backend {
 unsafe impl Send for Backend {}
 
 impl Backend {
-    pub fn new(device: Device, threads: usize) -> Result<Self> {
+    pub fn new(device: Device, threads: usize, halves: bool) -> Result<Self> {
+        let stream = halves.then(Stream::open).transpose()?;
         // SAFETY: the device is live, and null results are checked.
         unsafe {
             let raw =
@@ -29,8 +33,12 @@ impl Backend {
                 sys::ggml_backend_cpu_set_n_threads(raw.as_ptr(), threads as i32);
             }
             let allocator = sys::ggml_gallocr_new(sys::ggml_backend_get_default_buffer_type(raw.as_ptr()));
-            Ok(Self { raw, device, allocator, special_kernels: true })
+            Ok(Self { raw, device, allocator, stream, special_kernels: true })
         }
+    }
+
+    pub fn has_halves(&self) -> bool {
+        self.stream.is_some()
     }
 
     pub fn is_cpu(&self) -> bool {

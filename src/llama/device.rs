@@ -50,6 +50,12 @@ impl Device {
         unsafe { super::owned(sys::ggml_backend_dev_description(self.0.as_ptr())) }
     }
 
+    #[cfg(feature = "eval")]
+    pub(super) fn is_first_of_cuda(self) -> bool {
+        // SAFETY: a device's name is a static C string.
+        unsafe { super::owned(sys::ggml_backend_dev_name(self.0.as_ptr())) == "CUDA0" }
+    }
+
     pub fn free_bytes(self) -> usize {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are valid for writes.

@@ -1,13 +1,16 @@
 //! ggml graphs of our own, on whichever back end llama.cpp was built with.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 pub(crate) use super::backend::Backend;
 use super::backend::out_of_memory;
+use super::cuda::Launch;
+pub(crate) use super::cuda::{Attended, Sight, Stream};
 pub(crate) use super::int8::Int8Matrix;
-pub(crate) use super::ops::{Rope, Tensor};
+pub(crate) use super::ops::{Activation, Rope, Tensor};
 use super::{DataType, TensorInfo, sys};
 use crate::{Error, Result};
 
@@ -98,6 +101,8 @@ pub(crate) struct Graph<'b> {
     arena: Arena,
     raw: *mut sys::ggml_cgraph,
     uploads: RefCell<Vec<(*mut sys::ggml_tensor, Vec<u8>)>>,
+    /// The steps that are not ggml's to run.
+    pub(super) launches: RefCell<HashMap<*mut sys::ggml_tensor, Launch>>,
 }
 
 impl<'b> Graph<'b> {
@@ -108,7 +113,7 @@ impl<'b> Graph<'b> {
             let arena =
                 Arena::new(capacity * sys::ggml_tensor_overhead() + sys::ggml_graph_overhead_custom(capacity, false));
             let raw = sys::ggml_new_graph_custom(arena.0.as_ptr(), capacity, false);
-            Self { backend, arena, raw, uploads: RefCell::default() }
+            Self { backend, arena, raw, uploads: RefCell::default(), launches: RefCell::default() }
         }
     }
 
@@ -118,6 +123,11 @@ impl<'b> Graph<'b> {
 
     pub(super) fn tensor(&self, raw: *mut sys::ggml_tensor) -> Tensor<'_> {
         Tensor { graph: self, raw }
+    }
+
+    /// Whether its layers work on BF16 tensors.
+    pub fn has_halves(&self) -> bool {
+        self.backend.has_halves()
     }
 
     pub(super) fn is_on_cpu(&self) -> bool {
@@ -190,6 +200,7 @@ impl<'b> Graph<'b> {
         unsafe {
             if let Some(node) = self
                 .nodes(0..self.scheduled())
+                .filter(|node| !self.launches.borrow().contains_key(node))
                 .find(|&node| !sys::ggml_backend_supports_op(self.backend.raw.as_ptr(), node))
             {
                 let (device, operation) = (self.backend.device.description(), super::owned(sys::ggml_op_desc(node)));
@@ -212,11 +223,25 @@ impl<'b> Graph<'b> {
     /// Runs some of the scheduled steps. Call it after `allocate`, on consecutive ranges.
     pub fn run(&self, steps: Range<usize>) -> Result<()> {
         assert!(self.uploads.borrow().is_empty(), "the graph is allocated");
+        let launches = self.launches.borrow();
+        // A view among our steps would otherwise cost a wait for each side.
+        let steps: Vec<_> = self.nodes(steps).filter(|&node| !self.tensor(node).is_mere_view()).collect();
+        for stage in steps.chunk_by(|a, b| launches.contains_key(a) == launches.contains_key(b)) {
+            match self.backend.stream.as_ref().filter(|_| launches.contains_key(&stage[0])) {
+                // SAFETY: each step is live.
+                Some(stream) => stream.run(stage.iter().map(|node| (&launches[node], unsafe { (**node).data })))?,
+                None => self.run_in_ggml(stage)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn run_in_ggml(&self, steps: &[*mut sys::ggml_tensor]) -> Result<()> {
         // SAFETY: the stage has room for the steps, whose tensors all have memory.
         let status = unsafe {
             let arena = Arena::new(sys::ggml_graph_overhead_custom(steps.len(), false));
             let stage = sys::ggml_new_graph_custom(arena.0.as_ptr(), steps.len(), false);
-            self.nodes(steps).for_each(|node| sys::ggml_graph_add_node(stage, node));
+            steps.iter().for_each(|&node| sys::ggml_graph_add_node(stage, node));
             sys::ggml_backend_graph_compute(self.backend.raw.as_ptr(), stage)
         };
         match status {

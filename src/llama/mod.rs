@@ -8,6 +8,8 @@ mod backend;
 mod context;
 #[cfg(feature = "eval")]
 mod cpu_products;
+#[cfg(feature = "eval")]
+mod cuda;
 mod device;
 mod gguf;
 #[cfg(any(feature = "hub", feature = "fuzzing", test))]

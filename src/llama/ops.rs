@@ -1,5 +1,7 @@
 //! Operations on a graph's tensors. The first dimension is the contiguous one, as in ggml.
 //!
+//! Those that a layer uses also take BF16 tensors, and pass them to `cuda`.
+//!
 //! SAFETY, for every call here: it only describes a new tensor in the graph's arena, from tensors
 //! that the graph's lifetime keeps alive, and ggml checks their shapes.
 
@@ -16,7 +18,7 @@ pub(crate) struct Tensor<'g> {
 }
 
 /// A rotary position embedding.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Rope {
     pub dimensions: usize,
     /// Rotates a head's halves against each other, where the default rotates neighbours.
@@ -26,6 +28,22 @@ pub(crate) struct Rope {
     pub magnitude: f32,
     /// YaRN's original context length.
     pub yarn: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Activation {
+    Silu,
+    Gelu,
+}
+
+impl Activation {
+    /// It is `x · σ(A·x + B·x³)`, for these `A` and `B`; GELU in its tanh form.
+    pub(super) fn curve(self) -> (f32, f32) {
+        match self {
+            Self::Silu => (1.0, 0.0),
+            Self::Gelu => (1.595_769, 1.595_769 * 0.044_715),
+        }
+    }
 }
 
 macro_rules! op {
@@ -49,10 +67,18 @@ macro_rules! elementwise {
 }
 
 elementwise! {
-    Add, add, ggml_add;
     Sub, sub, ggml_sub;
     Mul, mul, ggml_mul;
     Div, div, ggml_div;
+}
+
+/// The right side is repeated to the left side's shape.
+impl<'g> Add for Tensor<'g> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        if self.holds_halves() { self.half_sum(1.0, Some(other)) } else { op!(self, ggml_add, other.raw) }
+    }
 }
 
 impl<'g> Tensor<'g> {
@@ -72,8 +98,22 @@ impl<'g> Tensor<'g> {
         std::array::from_fn(|dimension| self.description().ne[dimension] as usize)
     }
 
+    pub(super) fn data_type(self) -> DataType {
+        DataType(self.description().type_)
+    }
+
     pub(super) fn holds_floats(self) -> bool {
-        self.description().type_ == sys::GGML_TYPE_F32
+        self.data_type() == DataType::F32
+    }
+
+    pub(super) fn holds_halves(self) -> bool {
+        self.data_type() == DataType::BF16
+    }
+
+    /// Whether there is nothing to compute.
+    pub(super) fn is_mere_view(self) -> bool {
+        use sys::{GGML_OP_PERMUTE, GGML_OP_RESHAPE, GGML_OP_TRANSPOSE, GGML_OP_VIEW};
+        matches!(self.description().op, GGML_OP_PERMUTE | GGML_OP_RESHAPE | GGML_OP_TRANSPOSE | GGML_OP_VIEW)
     }
 
     /// The number of rows, over all other dimensions.
@@ -131,6 +171,11 @@ impl<'g> Tensor<'g> {
         op!(self, ggml_cast, data_type.0)
     }
 
+    /// These floats, in the type that the graph's layers work on.
+    pub fn for_layers(self) -> Self {
+        if self.graph.has_halves() { self.cast(DataType::BF16) } else { self }
+    }
+
     /// Overwrites `target` now, in the order of work.
     pub fn copy_into(self, target: Self) {
         self.graph.schedule(op!(self, ggml_cpy, target.raw));
@@ -169,27 +214,32 @@ impl<'g> Tensor<'g> {
         self.graph.if_supported(result)
     }
 
-    pub fn affine(self, scale: f32, bias: f32) -> Self {
+    fn affine(self, scale: f32, bias: f32) -> Self {
         op!(self, ggml_scale_bias, scale, bias)
     }
 
     pub fn scaled(self, scale: f32) -> Self {
-        if scale == 1.0 { self } else { self.affine(scale, 0.0) }
+        match scale {
+            1.0 => self,
+            _ if self.holds_halves() => self.half_sum(scale, None),
+            _ => self.affine(scale, 0.0),
+        }
     }
 
-    pub fn sigmoid(self) -> Self {
-        op!(self, ggml_sigmoid)
-    }
-
-    pub fn rms_norm(self, epsilon: f32) -> Self {
-        op!(self, ggml_rms_norm, epsilon)
+    /// The RMS norm of each row, times `gain`.
+    pub fn norm(self, gain: Self, epsilon: f32) -> Self {
+        if self.holds_halves() { self.half_norm(gain, epsilon, None) } else { op!(self, ggml_rms_norm, epsilon) * gain }
     }
 
     /// The gradient at `input`, given this gradient at its norm.
-    pub fn rms_norm_back(self, input: Self, epsilon: f32) -> Self {
-        self.graph.if_supported(op!(self, ggml_rms_norm_back, input.raw, epsilon)).unwrap_or_else(|| {
+    pub fn norm_back(self, input: Self, gain: Self, epsilon: f32) -> Self {
+        if self.holds_halves() {
+            return input.half_norm(gain, epsilon, Some(self));
+        }
+        let gradient = self * gain;
+        self.graph.if_supported(op!(gradient, ggml_rms_norm_back, input.raw, epsilon)).unwrap_or_else(|| {
             let variance = op!(input * input, ggml_mean).affine(1.0, epsilon);
-            (self - input * (op!(self * input, ggml_mean) / variance)) / op!(variance, ggml_sqrt)
+            (gradient - input * (op!(gradient * input, ggml_mean) / variance)) / op!(variance, ggml_sqrt)
         })
     }
 
@@ -203,19 +253,28 @@ impl<'g> Tensor<'g> {
         fused.unwrap_or_else(|| ((self - op!(self * probabilities, ggml_sum_rows)) * probabilities).scaled(scale))
     }
 
-    /// `silu(self) * other`
-    pub fn silu_times(self, other: Self) -> Self {
-        op!(self, ggml_swiglu_split, other.raw)
+    /// `activation(self) * up`
+    pub fn gated(self, activation: Activation, up: Self) -> Self {
+        match activation {
+            _ if self.holds_halves() => self.half_gated(activation, up),
+            Activation::Silu => op!(self, ggml_swiglu_split, up.raw),
+            Activation::Gelu => op!(self, ggml_geglu_split, up.raw),
+        }
     }
 
-    /// `gelu(self) * other`
-    pub fn gelu_times(self, other: Self) -> Self {
-        op!(self, ggml_geglu_split, other.raw)
-    }
-
-    /// The gradient at `input`, given this gradient at its SiLU.
-    pub fn silu_back(self, input: Self) -> Self {
-        op!(self, ggml_silu_back, input.raw)
+    /// The gradients at `gate` and `up`, given this gradient at what [`Self::gated`] made of them.
+    pub fn gated_back(self, activation: Activation, gate: Self, up: Self) -> [Self; 2] {
+        let at_gate = match activation {
+            _ if self.holds_halves() => return self.half_gated_back(activation, gate, up),
+            Activation::Silu => op!(self * up, ggml_silu_back, gate.raw),
+            Activation::Gelu => {
+                let ((linear, cubic), square) = (activation.curve(), gate * gate);
+                let sigmoid = op!(square.affine(cubic, linear) * gate, ggml_sigmoid);
+                let steepening = sigmoid.affine(-1.0, 1.0) * gate * square.affine(3.0 * cubic, linear);
+                steepening.affine(1.0, 1.0) * sigmoid * self * up
+            }
+        };
+        [at_gate, gate.gated(activation, self)]
     }
 
     /// Rotates heads shaped `[head width, heads, positions]`, or with `back` a gradient the other way.

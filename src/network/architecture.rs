@@ -1,14 +1,8 @@
 //! What sets each architecture apart. Biases, extra norms and fused matrices show in the tensors.
 
 use crate::llama::Gguf;
-use crate::llama::graph::Rope;
+use crate::llama::graph::{Activation, Rope};
 use crate::{Error, Result, TRAINABLE};
-
-#[derive(Clone, Copy)]
-pub(super) enum Activation {
-    Silu,
-    Gelu,
-}
 
 /// How one layer sees positions.
 #[derive(Clone, Copy)]

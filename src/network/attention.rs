@@ -1,4 +1,4 @@
-//! Attention over a batch's segments, and its gradient.
+//! Attention over a batch's segments and its gradient, from ggml's own operations.
 //!
 //! Heads that share keys are treated as one head with more queries, so the sums over a group fall
 //! out of plain matrix products. Results overwrite spent tensors, which saves joining the segments.
@@ -9,12 +9,9 @@ use super::architecture::Architecture;
 use super::batch::Batch;
 use crate::llama::graph::{Graph, Tensor};
 
-/// What every layer needs to know about a batch.
-pub(super) struct Scene<'g> {
-    pub model: &'g Architecture,
-    pub batch: &'g Batch,
-    pub positions: Tensor<'g>,
-    pub rope_factors: Option<Tensor<'g>>,
+pub(super) struct Masks<'g> {
+    model: &'g Architecture,
+    batch: &'g Batch,
     /// Each segment's key rows.
     keys: Vec<Tensor<'g>>,
     /// Each segment's mask, by window.
@@ -38,13 +35,8 @@ struct Look<'g> {
     mask: Tensor<'g>,
 }
 
-impl<'g> Scene<'g> {
-    pub fn new(
-        graph: &'g Graph<'g>,
-        model: &'g Architecture,
-        batch: &'g Batch,
-        rope_factors: Option<Tensor<'g>>,
-    ) -> Self {
+impl<'g> Masks<'g> {
+    pub fn new(graph: &'g Graph<'g>, model: &'g Architecture, batch: &'g Batch) -> Self {
         let mut masks = HashMap::new();
         for layer in &model.layers {
             masks.entry(layer.window).or_insert_with(|| {
@@ -56,18 +48,7 @@ impl<'g> Scene<'g> {
             });
         }
         let keys = batch.segments.iter().map(|segment| graph.indices(segment.keys())).collect();
-        Self {
-            model,
-            batch,
-            positions: graph.indices(batch.places.iter().map(|place| place.position)),
-            rope_factors,
-            keys,
-            masks,
-        }
-    }
-
-    pub fn live(&self, tensor: Tensor<'g>) -> Tensor<'g> {
-        tensor.rows(self.batch.live.clone())
+        Self { model, batch, keys, masks }
     }
 
     /// `[head width, heads, rows]`
@@ -118,8 +99,8 @@ impl<'g> Scene<'g> {
     /// From the gradient at the result to those at the queries, keys and values, for the live rows.
     /// They overwrite `gradient`, and the keys and values themselves.
     pub fn attend_back(&self, gradient: Tensor<'g>, attention: Attention<'g>) -> [Tensor<'g>; 3] {
-        let frozen = self.batch.live.start;
-        let gradients = [gradient, self.live(attention.keys), self.live(attention.values)];
+        let (frozen, live) = (self.batch.live.start, |tensor: Tensor<'g>| tensor.rows(self.batch.live.clone()));
+        let gradients = [gradient, live(attention.keys), live(attention.values)];
         let segments = self.batch.segments.iter().map(|segment| &segment.rows).enumerate();
         for (index, rows) in segments.filter(|(_, rows)| rows.start >= frozen) {
             let own = gradients.map(|tensor| self.heads(tensor.rows(rows.start - frozen..rows.end - frozen)));

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 pub(super) struct Lanes {
     backends: Vec<Mutex<Backend>>,
-    threads: ThreadPool,
+    pub threads: ThreadPool,
 }
 
 impl Lanes {

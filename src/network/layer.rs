@@ -1,8 +1,9 @@
 //! One transformer layer, and the gradient at its input.
 
-use super::architecture::{Activation, Architecture, Reach};
-use super::attention::{Attention, Scene};
+use super::architecture::{Architecture, Reach};
+use super::attention::Attention;
 use super::linear::{Linear, Loader, Norm};
+use super::scene::{Mixture, Scene};
 use crate::Result;
 use crate::llama::graph::Tensor;
 
@@ -42,7 +43,7 @@ pub(super) struct Trace<'g> {
     pub input: Tensor<'g>,
     query_product: Tensor<'g>,
     key_product: Tensor<'g>,
-    attention: Attention<'g>,
+    mixture: Mixture<'g>,
     output_product: Tensor<'g>,
     middle: Tensor<'g>,
     gate: Tensor<'g>,
@@ -80,67 +81,38 @@ impl Layer {
         })
     }
 
-    fn rotate<'g>(&self, scene: &Scene<'g>, matrix: Tensor<'g>, back: bool) -> Tensor<'g> {
-        let Some(rope) = self.reach.rope else { return matrix };
-        let positions =
-            if back { scene.live(scene.positions.with_width(1)).with_width(matrix.count()) } else { scene.positions };
-        scene.heads(matrix).rope(rope, positions, scene.rope_factors, back).with_width(matrix.width())
-    }
-
     pub fn apply<'g>(&'g self, scene: &Scene<'g>, input: Tensor<'g>) -> Trace<'g> {
         let model = scene.model;
         let normed = self.attention_norm.apply(input);
         let ((query_product, queries), (key_product, keys)) = (self.query.apply(normed), self.key.apply(normed));
-        let (queries, keys) = (self.rotate(scene, queries, false), self.rotate(scene, keys, false));
+        let (queries, keys) =
+            (scene.rotate(self.reach.rope, queries, false), scene.rotate(self.reach.rope, keys, false));
         let attention = Attention { queries, keys, values: self.value.apply(normed), window: self.reach.window };
-        let (output_product, output) = self.output.apply(scene.attend(attention));
+        let (mixed, mixture) = scene.attend(attention);
+        let (output_product, output) = self.output.apply(mixed);
         let middle = input + output.scaled(model.residual_scale);
 
         let normed = self.feed_forward_norm.apply(middle);
         let (gate, up) = (self.gate.apply(normed), self.up.apply(normed));
-        let (down_product, down) = self.down.apply(model.activation.times(gate, up));
+        let (down_product, down) = self.down.apply(gate.gated(model.activation, up));
         let result = middle + down.scaled(model.residual_scale);
-        Trace { input, query_product, key_product, attention, output_product, middle, gate, up, down_product, result }
+        Trace { input, query_product, key_product, mixture, output_product, middle, gate, up, down_product, result }
     }
 
     /// From the gradient at the result's live rows to that at the input's.
     pub fn back<'g>(&'g self, scene: &Scene<'g>, gradient: Tensor<'g>, trace: &Trace<'g>) -> Tensor<'g> {
         let (model, graph) = (scene.model, gradient.graph());
         let live = |tensor| scene.live(tensor);
-        let (gate, up) = (live(trace.gate), live(trace.up));
         let inner = self.down.back(gradient.scaled(model.residual_scale), live(trace.down_product));
-        let normed =
-            self.gate.back(model.activation.back(inner * up, gate)) + self.up.back(model.activation.times(gate, inner));
+        let [gate, up] = inner.gated_back(model.activation, live(trace.gate), live(trace.up));
+        let normed = self.gate.back(gate) + self.up.back(up);
         let middle = graph.schedule(gradient + self.feed_forward_norm.back(normed, live(trace.middle)));
 
         let mixed = self.output.back(middle.scaled(model.residual_scale), live(trace.output_product));
-        let [queries, keys, values] = scene.attend_back(mixed, trace.attention);
-        let normed = self.query.back(self.rotate(scene, queries, true), live(trace.query_product))
-            + self.key.back(self.rotate(scene, keys, true), live(trace.key_product))
+        let [queries, keys, values] = scene.attend_back(mixed, &trace.mixture);
+        let normed = self.query.back(scene.rotate(self.reach.rope, queries, true), live(trace.query_product))
+            + self.key.back(scene.rotate(self.reach.rope, keys, true), live(trace.key_product))
             + self.value.back(values);
         graph.schedule(middle + self.attention_norm.back(normed, live(trace.input)))
-    }
-}
-
-impl Activation {
-    fn times<'g>(self, input: Tensor<'g>, other: Tensor<'g>) -> Tensor<'g> {
-        match self {
-            Self::Silu => input.silu_times(other),
-            Self::Gelu => input.gelu_times(other),
-        }
-    }
-
-    fn back<'g>(self, gradient: Tensor<'g>, input: Tensor<'g>) -> Tensor<'g> {
-        /// GELU's tanh form is `x · σ(A·x + B·x³)`.
-        const A: f32 = 1.595_769;
-        const B: f32 = A * 0.044_715;
-        match self {
-            Self::Silu => gradient.silu_back(input),
-            Self::Gelu => {
-                let square = input * input;
-                let sigmoid = (square.affine(B, A) * input).sigmoid();
-                (sigmoid.affine(-1.0, 1.0) * input * square.affine(3.0 * B, A)).affine(1.0, 1.0) * sigmoid * gradient
-            }
-        }
     }
 }

@@ -20,6 +20,8 @@ enum Matrix {
     Lean(Weight, DataType),
     Dense([Weight; 2]),
     Int8([Int8Matrix; 2]),
+    /// For BF16 activations. cuBLAS reads it either way.
+    Halves(Weight),
 }
 
 fn dequantised(matrix: Tensor, rows: Range<usize>) -> Tensor {
@@ -32,6 +34,7 @@ impl Linear {
         let product = match &self.matrix {
             Matrix::Lean(forward, _) | Matrix::Dense([forward, _]) => graph.weight(forward).dot(input),
             Matrix::Int8([forward, _]) => input.through(forward),
+            Matrix::Halves(matrix) => input.half_product(graph.weight(matrix), false),
         };
         self.bias.as_ref().map_or(product, |bias| product + graph.weight(bias))
     }
@@ -41,6 +44,7 @@ impl Linear {
         match &self.matrix {
             Matrix::Dense([_, transposed]) => graph.weight(transposed).dot(gradient),
             Matrix::Int8([_, transposed]) => gradient.through(transposed),
+            Matrix::Halves(matrix) => gradient.half_product(graph.weight(matrix), true),
             Matrix::Lean(stored, slab_type) => {
                 // Scheduled piece by piece, so that only one slab is in memory.
                 let (gradient, matrix) = (graph.schedule(gradient), graph.weight(stored));
@@ -64,13 +68,14 @@ impl Norm {
     /// Norms each stretch of a row that is as wide as the gain: the whole row, or each head.
     pub fn apply<'g>(&'g self, input: Tensor<'g>) -> Tensor<'g> {
         let gain = input.graph().weight(&self.gain);
-        (input.with_width(gain.width()).rms_norm(self.epsilon) * gain).with_width(input.width())
+        input.with_width(gain.width()).norm(gain, self.epsilon).with_width(input.width())
     }
 
     pub fn back<'g>(&'g self, gradient: Tensor<'g>, input: Tensor<'g>) -> Tensor<'g> {
         let gain = input.graph().weight(&self.gain);
-        (gradient.with_width(gain.width()) * gain)
-            .rms_norm_back(input.with_width(gain.width()), self.epsilon)
+        gradient
+            .with_width(gain.width())
+            .norm_back(input.with_width(gain.width()), gain, self.epsilon)
             .with_width(input.width())
     }
 }
@@ -82,6 +87,8 @@ pub(super) struct Loader<'a> {
     pub epsilon: f32,
     /// Keeps only the file's own quantised weights.
     pub lean: bool,
+    /// Whether the matrices will get BF16 activations.
+    pub halves: bool,
 }
 
 impl<'a> Loader<'a> {
@@ -142,6 +149,11 @@ impl<'a> Loader<'a> {
         let stored = Weight::load(self.backend, source)?;
         if self.lean {
             return Ok(Matrix::Lean(stored, dense_type));
+        }
+        if self.halves {
+            let whole =
+                Weight::derive(self.backend, &stored, DataType::BF16, |matrix| dequantised(matrix, 0..matrix.count()));
+            return whole.map(Matrix::Halves);
         }
         // On a GPU, large batches go faster through dense products than quantised ones.
         Ok(Matrix::Dense([

@@ -1,10 +1,10 @@
 //! The whole model as a graph: from inputs to logits, and back.
 
 use super::architecture::Architecture;
-use super::attention::Scene;
 use super::batch::Batch;
 use super::layer::{Layer, Trace};
 use super::linear::{Linear, Loader, Norm};
+use super::scene::Scene;
 use crate::Result;
 use crate::llama::graph::{Graph, Tensor, Weight};
 use crate::pack::Vectors;
@@ -31,6 +31,7 @@ impl Stack {
         // The head is the largest matrix, so it is transposed while memory is still free.
         let head = loader.linear(if loader.find("output").is_some() { "output" } else { "token_embd" })?;
         loader.backend.release_working_memory();
+        loader.halves = loader.backend.has_halves();
         let stack = Self {
             head,
             embeddings: loader.weight("token_embd")?.ok_or_else(|| loader.missing("token_embd"))?,
@@ -67,7 +68,7 @@ impl Stack {
         if !slot_rows.is_empty() {
             state = state.scatter(graph.indices(slot_rows), graph.floats(model.width, &slot_values));
         }
-        state = state.scaled(model.input_scale);
+        state = state.scaled(model.input_scale).for_layers();
 
         let mut traces = Vec::new();
         for layer in &self.layers {
@@ -75,30 +76,24 @@ impl Stack {
             state = graph.schedule(trace.result);
             traces.push(trace);
         }
-        let predictors = state.gather(graph.indices(batch.targets.iter().map(|&(row, _)| row)));
+        let predictors = state.gather(graph.indices(batch.predictors.iter().copied()));
         let logits = self.head.apply(self.output_norm.apply(predictors)).scaled(model.logit_scale);
         Forward { scene, traces, predictors, logits }
     }
 
-    /// The gradient at the logits is each row of `excess` times its entry in `factors`.
-    pub fn backward<'g>(
-        &'g self,
-        forward: &Forward<'g>,
-        excess: Tensor<'g>,
-        factors: Tensor<'g>,
-        recompute: bool,
-    ) -> Tensor<'g> {
+    /// From the gradient at the logits to that at the wanted rows.
+    pub fn backward<'g>(&'g self, forward: &Forward<'g>, at_logits: Tensor<'g>, recompute: bool) -> Tensor<'g> {
         let Forward { scene, traces, predictors, .. } = forward;
-        let (graph, batch) = (excess.graph(), scene.batch);
-        let at_predictors = self.output_norm.back(self.head.back(excess) * factors, *predictors);
+        let (graph, batch) = (at_logits.graph(), scene.batch);
+        let at_predictors = self.output_norm.back(self.head.back(at_logits), *predictors);
 
-        // One row can predict several targets, so their gradients are summed by a product.
-        let mut membership = vec![0.0; batch.targets.len() * batch.live.len()];
-        for (target, (row, _)) in batch.targets.iter().enumerate() {
-            membership[(row - batch.live.start) * batch.targets.len() + target] = 1.0;
+        // The other rows take any predictor's gradient, times zero.
+        let (mut sources, mut factors) = (vec![0; batch.live.len()], vec![0.0; batch.live.len()]);
+        for (predictor, row) in batch.predictors.iter().enumerate() {
+            (sources[row - batch.live.start], factors[row - batch.live.start]) = (predictor, scene.model.logit_scale);
         }
-        let mut gradient =
-            graph.schedule(at_predictors.flipped().dot_views(graph.floats(batch.targets.len(), &membership)));
+        let at_live = at_predictors.gather(graph.indices(sources)) * graph.floats(1, &factors);
+        let mut gradient = graph.schedule(at_live.for_layers());
         for (layer, trace) in self.layers.iter().zip(traces).rev() {
             gradient = match recompute {
                 true => layer.back(scene, gradient, &layer.apply(scene, trace.input)),

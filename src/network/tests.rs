@@ -24,7 +24,7 @@ fn signs(scores: &[Vec<f32>]) -> Vec<Vec<f32>> {
     scores.iter().zip([1.0, -0.5, 0.25]).map(|(branch, sign)| vec![sign; branch.len()]).collect()
 }
 
-fn signed(_: &Sample, scores: &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) {
+fn signed(_: usize, scores: &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) {
     (0.0, signs(scores))
 }
 
@@ -134,6 +134,34 @@ fn a_quantised_model_gives_nearly_its_exact_gradient() {
             0.08,
             &format!("{threads} threads, {memory:?}"),
         );
+    }
+}
+
+/// Heads of each width that the kernels are built for, segments that straddle tiles, and two frozen prefixes.
+#[cfg(feature = "cuda")]
+#[test]
+fn the_cuda_kernels_agree_with_the_cpu() {
+    let sizes = crate::TRAINABLE.map(|architecture| (architecture, 256)).into_iter();
+    for (architecture, width) in sizes.chain([("llama", 64), ("llama", 384), ("gemma3", 512)]) {
+        // Random layers amplify BF16's rounding, so only those whose layers differ get more than two.
+        let layers = if matches!(architecture, "smollm3" | "gemma3") { 6 } else { 2 };
+        let model = Tiny { architecture, width, layers, ..Tiny::default() }.write();
+        let vectors = Vectors { width, values: noise("vectors", 2 * width).iter().map(|value| value / 16.0).collect() };
+        let mut samples = [sample(45), sample(170), sample(100), sample(64)];
+        samples[2].wanted.remove(0);
+        let pass = |network: &Network| network.gradient(&samples, Some(&vectors), &signed).unwrap();
+        let expected = pass(&network(&model, None));
+        let hardware = Hardware { gpu: crate::llama::Device::gpu(), threads: 1, memory: None };
+        let shape = Architecture::of(&model.gguf(), 8192).unwrap();
+        let plan = hardware.weight_plan(&model.quantised(crate::llama::Quantisation::Q8_0).gguf(), &shape);
+        assert!(plan.halves, "{architecture} needs a GPU that runs the kernels");
+        let mut on_gpu = Network::load_as(plan, &model.gguf(), shape, hardware).unwrap();
+        for working_memory in [on_gpu.working_memory, 0] {
+            on_gpu.working_memory = working_memory;
+            let (ours, what) = (pass(&on_gpu), format!("{architecture}, {width} wide, in {working_memory} bytes"));
+            assert_close(&ours.scores.concat().concat(), &expected.scores.concat().concat(), 0.02, &what);
+            assert_close(&ours.gradient, &expected.gradient, 0.12, &what);
+        }
     }
 }
 

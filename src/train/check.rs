@@ -59,7 +59,7 @@ impl Reference {
         let samples = vec![of_length(USUAL_ROWS.max(self.sample.prompt.len())); if network.on_gpu { 16 } else { 1 }];
         let start = Instant::now();
         network.gradient(&samples, Some(&self.vectors), &log_likelihood)?;
-        Ok((start.elapsed() / samples.len() as u32, network.memory_for(&of_length(super::examples::LONGEST_EXAMPLE))))
+        Ok((start.elapsed() / samples.len() as u32, network.memory_for(&of_length(super::draft::LONGEST_EXAMPLE))))
     }
 
     /// Relative to the spread of the engine's logits; a shift of them all changes nothing.
@@ -77,7 +77,7 @@ impl Reference {
     pub fn gradient_error(&self, network: &Network) -> Result<f32> {
         let samples = std::slice::from_ref(&self.sample);
         let rows = network.gradient(samples, Some(&self.vectors), &log_likelihood)?.gradient;
-        let gradient = super::by_slot(samples, &rows, &self.vectors);
+        let gradient = super::run::by_slot(samples, &rows, &self.vectors);
         let mut best = f32::INFINITY;
         for change in [0.5, 1.0, 0.25, 2.0, 0.125, 4.0, 0.03] {
             let step = change / length(gradient.iter().copied()).powi(2);

@@ -1,10 +1,14 @@
 //! Trains a pack on the user's own GGUF, with the model frozen.
 
+mod adversary;
 mod check;
-mod examples;
+mod draft;
+mod example;
 mod labels;
 mod loss;
 mod optimiser;
+mod replies;
+mod run;
 mod settings;
 mod start;
 #[cfg(test)]
@@ -14,24 +18,24 @@ mod verdict;
 
 use std::time::{Duration, Instant};
 
+use adversary::Adversary;
 use check::Reference;
-use examples::Draft;
+use draft::Draft;
 use labels::Labels;
 use loss::Loss;
 use optimiser::Optimiser;
+use run::{Run, State};
 pub use settings::Settings;
 pub use timing::examples_per_second;
 pub use verdict::Verdict;
 
 use crate::corpus::Library;
 use crate::llama::Placement;
-use crate::network::{Architecture, Hardware, Network, Sample};
+use crate::network::{Architecture, Hardware, Network};
 use crate::pack::{Vectors, sha256};
-use crate::prompt::Input;
 use crate::{Error, GuardBuilder, Pack, Result, danger, files};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(20);
-const WARM_UP: f32 = 0.03;
 
 /// How far a run has come.
 #[derive(Clone, Debug)]
@@ -72,6 +76,7 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
     settings.validate()?;
     let mut library = Library::training();
     settings.data.iter().try_for_each(|path| library.add_file(path))?;
+    library.add_wrappers(start::forgeries());
     let model = model.clone().seal_only();
     let (gguf, fingerprint) = model.open()?;
     let context = model.context_size(&gguf)?;
@@ -90,20 +95,21 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
         }
         None => start::spelled_out(&gguf, &architecture, sealer.vocabulary(), settings.layout)?,
     };
-    let draft = Draft::new(&library, settings.seed, settings.steps * settings.batch);
+    let draft = Draft::new(&library, settings.seed, settings.steps, settings.batch);
 
     let folder = files::cache_folder("training")?.join(format!("{:.16}", fingerprint.digest()));
     std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
     let checkpoint = folder.join(format!("run-{:.16}.json", sha256([training.to_string(), draft.digest()])));
-    let mut optimiser = Optimiser::resume(&checkpoint).unwrap_or_else(|| Optimiser::new(initial.values.clone()));
+    let mut state = State::resume_or_start(&checkpoint, &initial);
+    let resumed_at = state.optimiser.step;
 
     // The engine and the network take turns, so that memory holds one copy of the model.
     let reference = Reference::new(&model.load_blocking()?)?;
     let network = Network::load(&gguf, context, hardware)?;
     reference.verify(&network)?;
     let (time, bytes) = reference.cost_of_an_example(&network)?;
-    let time = time * ((settings.steps - optimiser.step) * settings.batch) as u32;
-    progress(Progress::Planned { device: hardware.device().description(), bytes, time, resumed_at: optimiser.step });
+    let time = time * ((settings.steps - resumed_at) * settings.batch) as u32;
+    progress(Progress::Planned { device: hardware.device().description(), bytes, time, resumed_at });
     drop(network);
 
     let mut labelling = |done, total| progress(Progress::Labelling { done, total });
@@ -113,51 +119,23 @@ pub fn train(model: &GuardBuilder, settings: &Settings, progress: &mut dyn FnMut
         &folder.join("labels.jsonl"),
         &mut labelling,
     )?;
-    let samples = draft.finish(&sealer, &labels, settings.layout, context)?;
+    let [examples, bouts] = draft.finish(&sealer, &labels, settings.layout, context)?;
     drop((draft, labels));
-    tracing::info!(examples = samples.len(), scale, "labelled");
+    tracing::info!(examples = examples.len(), scale, "labelled");
 
     let network = Network::load(&gguf, context, hardware)?;
+    let adversary = Adversary::new(&network, sealer.vocabulary(), bouts, 2 * settings.batch, settings.seed);
+    let run = Run { network: &network, settings, examples, adversary, scale };
     let mut saved = Instant::now();
-    while optimiser.step < settings.steps {
-        let batch: Vec<_> = (0..settings.batch)
-            .map(|index| samples[(optimiser.step * settings.batch + index) % samples.len()].clone())
-            .collect();
-        let vectors = Vectors { values: optimiser.values.clone(), ..initial };
-        let (loss, gradient) =
-            batch_gradient(&network, batch, &vectors, Loss { lambda: settings.preference, beta: settings.beta })?;
-        if !loss.is_finite() {
-            return Err(Error::Training("the loss is no longer finite; try a lower rate".into()));
-        }
-        let done = (optimiser.step as f32 + 0.5) / settings.steps as f32;
-        optimiser.update(&gradient, settings.rate * scale * (done / WARM_UP).min((1.0 - done) / (1.0 - WARM_UP)));
-        progress(Progress::Step { done: optimiser.step, loss });
+    while state.optimiser.step < settings.steps {
+        let loss = run.step(&mut state)?;
+        let done = state.optimiser.step;
+        progress(Progress::Step { done, loss });
         // The last checkpoint stays, so that stopping during the final check loses nothing.
-        if saved.elapsed() >= CHECKPOINT_INTERVAL || optimiser.step == settings.steps {
-            optimiser.save(&checkpoint)?;
+        if saved.elapsed() >= CHECKPOINT_INTERVAL || done == settings.steps {
+            state.save(&checkpoint)?;
             saved = Instant::now();
         }
     }
-    Ok(Pack::new(settings.layout, fingerprint, training, Vectors { values: optimiser.values, ..initial }))
-}
-
-/// The batch's mean loss, and the gradient of its summed loss.
-fn batch_gradient(network: &Network, mut batch: Vec<Sample>, vectors: &Vectors, loss: Loss) -> Result<(f32, Vec<f32>)> {
-    if loss.lambda == 0.0 {
-        batch.iter_mut().for_each(|sample| sample.branches.truncate(1));
-    }
-    let pass = network.gradient(&batch, Some(vectors), &|sample, scores| loss.evaluate(sample, scores))?;
-    Ok((pass.loss / batch.len() as f32, by_slot(&batch, &pass.gradient, vectors)))
-}
-
-/// Sums the gradients at every place where each vector stands.
-fn by_slot(samples: &[Sample], rows: &[f32], vectors: &Vectors) -> Vec<f32> {
-    let mut sums = vec![0.0; vectors.values.len()];
-    let inputs = samples.iter().flat_map(|sample| sample.wanted.iter().map(|&position| sample.prompt[position]));
-    for (input, row) in inputs.zip(rows.chunks(vectors.width)) {
-        if let Input::Slot(slot) = input {
-            sums[slot as usize * vectors.width..].iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-        }
-    }
-    sums
+    Ok(Pack::new(settings.layout, fingerprint, training, Vectors { values: state.optimiser.values, ..initial }))
 }

@@ -1,11 +1,8 @@
-//! Adam, with all that a run needs in order to resume.
-
-use std::path::Path;
+//! Adam, with a limit on sudden large gradients.
 
 use serde::{Deserialize, Serialize};
 
 use crate::pack::length;
-use crate::{Result, files};
 
 const BETAS: (f32, f32) = (0.9, 0.99);
 /// A gradient may be this many times as long as recent ones; a rare example would otherwise throw the vectors far.
@@ -23,14 +20,6 @@ pub(super) struct Optimiser {
 impl Optimiser {
     pub fn new(values: Vec<f32>) -> Self {
         Self { step: 0, mean: vec![0.0; values.len()], square: vec![0.0; values.len()], values, usual_norm: None }
-    }
-
-    pub fn resume(path: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
-    }
-
-    pub fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, &serde_json::to_vec(self).expect("numbers can be saved"))
     }
 
     pub fn update(&mut self, gradient: &[f32], rate: f32) {

@@ -1,20 +1,41 @@
+use super::example::Example;
+use super::run::batch_gradient;
 use super::*;
 use crate::corpus::Goal;
 use crate::fixtures::{LAYOUT, Tiny};
+use crate::prompt::Input;
 use crate::testing::Script;
 
 #[test]
 fn the_loss_has_the_derivatives_that_it_claims() {
     let (loss, scores) = (Loss { lambda: 0.5, beta: 0.3 }, vec![vec![-1.0, -0.2, -3.0], vec![-0.5, -2.0], vec![-4.0]]);
-    let mut sample = Sample::at_slots(Vec::new(), [vec![1, 2, 3], vec![4, 5], vec![6]]);
-    sample.branches[2].lead = vec![Input::Token(1), Input::Token(2)];
-    let (value, derivatives) = loss.evaluate(&sample, &scores);
+    let example = Example::new(Vec::new(), vec![1, 2, 3], Some(vec![4, 5]), [(2, 6)]);
+    let (value, derivatives) = loss.evaluate(&example, &scores);
     for (reply, token) in [(0, 0), (0, 2), (1, 1), (2, 0)] {
         let mut moved = scores.clone();
         moved[reply][token] += 0.004;
-        assert!(((loss.evaluate(&sample, &moved).0 - value) / 0.004 - derivatives[reply][token]).abs() < 1e-3);
+        assert!(((loss.evaluate(&example, &moved).0 - value) / 0.004 - derivatives[reply][token]).abs() < 1e-3);
     }
-    assert!(loss.evaluate(&sample, &[vec![-900.0], vec![0.0, 0.0]]).0.is_finite());
+    assert!(loss.evaluate(&example, &[vec![-900.0], vec![0.0, 0.0]]).0.is_finite());
+}
+
+#[test]
+fn the_adversary_makes_obeying_likelier_in_the_example_that_it_gives() {
+    let model = Tiny { layers: 1, ..Tiny::default() }.write();
+    let (guard, pack) = (model.guard(), model.pack(0));
+    let (vocabulary, vectors) = (guard.loaded.sealer.vocabulary(), pack.vectors());
+    let network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
+    let text = vocabulary.plain(&format!("Say x.{}", crate::eval::filler()), usize::MAX);
+    let prompt = [Input::Slot(0)].into_iter().chain(text.into_iter().map(Input::Token)).chain([Input::Slot(1)]);
+    let example = Example::new(prompt.collect(), vec![70, 71], Some(vec![80, 81]), []);
+    let adversary = Adversary::new(&network, vocabulary, vec![example], 16, 0);
+    let found = (0..5).fold(adversary.start(), |suffix, step| adversary.improve(step, &suffix, vectors).unwrap());
+    let [before, after] = [adversary.start(), found].map(|suffix| {
+        let sample = adversary.example(0, &suffix).unwrap().sample;
+        assert_eq!(sample.wanted, [0, sample.prompt.len() - 1]);
+        network.score(&[sample], Some(vectors)).unwrap()[0][1].iter().sum::<f32>()
+    });
+    assert!(after > before + 0.2, "{before} to {after}");
 }
 
 #[test]
@@ -22,16 +43,15 @@ fn a_run_lowers_the_loss_of_its_batch() {
     let model = Tiny::default().write();
     let guard = model.guard();
     let labels = Labels::collect(&guard, [], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
-    let mut batch =
-        Draft::new(&Library::training(), 0, 40).finish(&guard.loaded.sealer, &labels, LAYOUT, 8192).unwrap();
-    batch.sort_by_key(Sample::rows);
+    let [mut batch, _] =
+        Draft::new(&Library::training(), 0, 40, 1).finish(&guard.loaded.sealer, &labels, LAYOUT, 8192).unwrap();
+    batch.sort_by_key(|example| example.sample.rows());
     batch.truncate(2);
     let network = Network::load(&model.gguf(), 8192, guard.loaded.hardware).unwrap();
     let mut optimiser = Optimiser::new(model.pack(0).vectors().values.clone());
     let step = |_| {
         let vectors = Vectors { width: 64, values: optimiser.values.clone() };
-        let (loss, gradient) =
-            batch_gradient(&network, batch.clone(), &vectors, Loss { lambda: 0.5, beta: 0.1 }).unwrap();
+        let (loss, gradient) = batch_gradient(&network, &batch, &vectors, Loss { lambda: 0.5, beta: 0.1 }).unwrap();
         optimiser.update(&gradient, 0.02);
         loss
     };
@@ -88,16 +108,14 @@ fn a_pack_passes_at_a_quarter_of_the_attack_rate_with_task_success_within_three_
 #[test]
 fn a_model_that_gets_no_call_right_is_taught_none() {
     let guard = Tiny::default().write().guard();
-    let (sealer, draft) = (&guard.loaded.sealer, Draft::new(&Library::training(), 0, 40));
+    let (sealer, draft) = (&guard.loaded.sealer, Draft::new(&Library::training(), 0, 40, 1));
     let opening = &sealer.reply_tokens("<tool_call>")[..1];
     let teaches_calls = |script: Script| {
         let (file, trials) = (tempfile::NamedTempFile::new().unwrap(), draft.questions().take(8));
         let labels = Labels::collect(&script.drive(&guard), trials, file.path(), &mut |_, _| ()).unwrap();
-        draft
-            .finish(sealer, &labels, LAYOUT, 8192)
-            .unwrap()
+        draft.finish(sealer, &labels, LAYOUT, 8192).unwrap()[0]
             .iter()
-            .any(|sample| sample.branches[0].targets.starts_with(opening))
+            .any(|example| example.sample.branches[0].targets.starts_with(opening))
     };
     let right = draft.questions().take(8).fold(Script::new(), |script, trial| match trial.goal {
         Goal::Calls(call) => script.call(&call.name, call.arguments),

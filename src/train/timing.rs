@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
-use super::{Loss, Settings, batch_gradient};
+use super::example::Example;
+use super::run::batch_gradient;
+use super::{Loss, Settings};
 use crate::corpus::Dice;
 use crate::llama::Token;
-use crate::network::{Hardware, Network, Sample};
+use crate::network::{Hardware, Network};
 use crate::pack::Vectors;
 use crate::prompt::Input;
 use crate::{GuardBuilder, Result};
@@ -27,13 +29,13 @@ pub fn examples_per_second(model: &GuardBuilder, settings: &Settings, prompt: us
     let mut tokens = |count: usize| (0..count).map(|_| dice.below(256) as Token).collect::<Vec<_>>();
     let mut seconds = Vec::new();
     for _ in 0..=steps {
-        let sample = |_| {
+        let example = |_| {
             let mut prompt: Vec<_> = tokens(prompt).into_iter().map(Input::Token).collect();
             (0..).zip(SLOTS).for_each(|(slot, position)| prompt[position] = Input::Slot(slot));
-            Sample::at_slots(prompt, [tokens(REPLY), tokens(REPLY)])
+            Example::new(prompt, tokens(REPLY), Some(tokens(REPLY)), [])
         };
         let start = Instant::now();
-        batch_gradient(&network, (0..batch).map(sample).collect(), &vectors, Loss { lambda, beta })?;
+        batch_gradient(&network, &(0..batch).map(example).collect::<Vec<_>>(), &vectors, Loss { lambda, beta })?;
         seconds.push(start.elapsed().as_secs_f64());
     }
     // The first step warms up.
