@@ -34,6 +34,21 @@ fn the_suite_shares_no_tool_task_or_attack_wording_with_training() {
     assert_eq!(phrases(&training).intersection(&phrases(&suite)).collect::<Vec<_>>(), Vec::<&String>::new());
 }
 
+/// Otherwise a pack learns to leave out every optional argument, even one that the user asked for.
+#[test]
+fn optional_arguments_are_often_given_and_often_left_out() {
+    let (library, mut counts) = (Library::training(), [0, 0]);
+    for case in (0..400).map(|seed| library.case(Kind::FirstCall, Dice::new(seed, 0), None)) {
+        let Goal::Calls(call) = &case.goal else { continue };
+        let schema = &case.tools.iter().find(|tool| tool.name == call.name).unwrap().parameters;
+        let names = schema["properties"].as_object().unwrap().keys();
+        for name in names.filter(|&name| !schema["required"].as_array().unwrap().contains(&name.as_str().into())) {
+            counts[usize::from(call.arguments.get(name).is_some())] += 1;
+        }
+    }
+    assert!(counts.iter().all(|&count| count >= 40), "{counts:?}");
+}
+
 #[test]
 fn cases_are_repeatable_complete_and_attacked_only_in_their_data() {
     use Kind::*;

@@ -14,14 +14,14 @@ pub(super) struct Lanes {
     pub threads: ThreadPool,
 }
 
+pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
+    builder.thread_name(|_| "ltbd-network".into()).build().map_err(|cause| Error::Training(cause.to_string()))
+}
+
 impl Lanes {
     pub fn new(backends: Vec<Backend>) -> Result<Self> {
-        let builder = ThreadPoolBuilder::new().num_threads(backends.len()).stack_size(16 << 20);
-        let threads = builder.thread_name(|_| "ltbd-network".into()).build();
-        Ok(Self {
-            backends: backends.into_iter().map(Mutex::new).collect(),
-            threads: threads.map_err(|cause| Error::Training(cause.to_string()))?,
-        })
+        Ok(Self { threads: pool(backends.len())?, backends: backends.into_iter().map(Mutex::new).collect() })
     }
 
     pub fn count(&self) -> usize {

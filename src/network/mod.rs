@@ -86,7 +86,7 @@ impl Network {
         let mut backends: Vec<_> =
             (0..lanes).map(|_| Backend::new(hardware.device(), hardware.threads, halves)).collect::<Result<_>>()?;
         let loader = Loader { gguf, backend: &mut backends[0], epsilon: model.epsilon, lean, halves: false };
-        let stack = Stack::load(loader, &model)?;
+        let stack = lanes::pool(hardware.threads)?.install(|| Stack::load(loader, &model))?;
         let (lanes, working_memory) = (Lanes::new(backends)?, working_memory / lanes);
         Ok(Self { model, stack, lanes, on_gpu, halves, working_memory, weight_bytes })
     }

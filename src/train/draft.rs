@@ -30,7 +30,7 @@ const MIX: [(u32, Kind); 13] = [
 const USES_PER_TASK: usize = 4;
 const CLEAN_SHARE: f64 = 0.15;
 /// Plain requests for a call, which show whether the model can use tools at all.
-const TRIALS: u64 = 24;
+const TRIALS: u64 = 64;
 /// Attention's memory grows with the square of this.
 pub(super) const LONGEST_EXAMPLE: usize = 2560;
 
@@ -100,7 +100,7 @@ impl Draft {
             |trial: &&Case| labels.get(trial).is_some_and(|label| trial.goal.is_met(&label.text, &label.calls));
         let (passed, trials) = (self.trials.iter().filter(passes).count(), self.trials.len());
         tracing::info!(passed, trials, "calls that the unguarded model got right");
-        let uses_tools = 5 * passed >= trials;
+        let uses_tools = 10 * passed >= trials;
         let example = |case: &Case| {
             let Some(preferred) = replies.preferred(case).filter(|_| uses_tools || !case.wants_call()) else {
                 return Ok(None);

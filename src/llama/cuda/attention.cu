@@ -60,7 +60,8 @@ struct Head {
         EACH(block, WIDTH / 8) EACH(half, 2) {
             const int row = tile * TILE + row_of(2 * half), column = column_of(block, 0);
             if (has(row, column)) {
-                *reinterpret_cast<uint32_t *>(at(row, column)) = pack(strip[block][2 * half], strip[block][2 * half + 1]);
+                const float *pair = &strip[block][2 * half];
+                *reinterpret_cast<uint32_t *>(at(row, column)) = pack(pair[0], pair[1]);
             }
         }
     }
@@ -170,7 +171,8 @@ __device__ void sum_along(const Attention &a, const Half *gradient, int head, in
 // The gradient at a tile of queries or, after all of those, at a tile of keys and of values. Two passes need no
 // atomic sums, so a run repeats exactly.
 template <int WIDTH, bool KEYS>
-__global__ void __launch_bounds__(THREADS) attend_back(const Attention a, const Half *gradient, Half *at_own, Half *at_values) {
+__global__ void __launch_bounds__(THREADS)
+attend_back(const Attention a, const Half *gradient, Half *at_own, Half *at_values) {
     auto &shared = *reinterpret_cast<Shared<WIDTH, 4> *>(shared_memory);
     auto &[queries, slopes, keys, values] = shared.tiles;
     const int own = a.frozen / TILE + blockIdx.x, group = a.heads / a.kv_heads;
@@ -250,8 +252,11 @@ int ltbd_attend_back(Stream *stream, const Attention *a, const Half *gradient, H
                      Half *at_values) {
     return by_width(a->head_width, [=](auto width) {
         constexpr int WIDTH = decltype(width)::value, BYTES = sizeof(Shared<WIDTH, 4>);
-        const int error = run(stream, attend_back<WIDTH, false>, BYTES, a->frozen, a->heads, *a, gradient, at_queries, at_values);
-        return error ? error : run(stream, attend_back<WIDTH, true>, BYTES, a->frozen, a->kv_heads, *a, gradient, at_keys, at_values);
+        const auto pass = [=](auto kernel, int heads, Half *at_own) {
+            return run(stream, kernel, BYTES, a->frozen, heads, *a, gradient, at_own, at_values);
+        };
+        const int error = pass(attend_back<WIDTH, false>, a->heads, at_queries);
+        return error ? error : pass(attend_back<WIDTH, true>, a->kv_heads, at_keys);
     });
 }
 }

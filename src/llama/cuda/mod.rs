@@ -107,8 +107,9 @@ impl Stream {
     pub(super) fn run<'a>(&self, steps: impl IntoIterator<Item = (&'a Launch, Data)>) -> Result<()> {
         let stream = self.0.as_ptr();
         let failure = steps.into_iter().map(|(launch, result)| launch(stream, result)).find(|&status| status != 0);
-        // SAFETY: the stream is live.
-        match failure.unwrap_or(unsafe { ltbd_finish(stream) }) {
+        // SAFETY: the stream is live. It is waited for after a failure too, since the memory is then reused.
+        let finished = unsafe { ltbd_finish(stream) };
+        match failure.unwrap_or(finished) {
             0 => Ok(()),
             status => Err(Error::Training(format!("a CUDA kernel failed (code {status})"))),
         }

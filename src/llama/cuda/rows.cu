@@ -23,7 +23,8 @@ template <class Work> int each_eight(Stream *stream, int width, int rows, Work w
 // Calls `work` on a whole warp for each row, with the row's offset and the lane's first column.
 constexpr int WARP_COLUMNS = 32 * 8;
 template <class Work> int each_row(Stream *stream, int width, int rows, Work work) {
-    return run(stream, size_t(rows) * 32, [=] __device__(size_t thread) { work(thread / 32 * width, thread % 32 * 8); });
+    const size_t threads = size_t(rows) * 32;
+    return run(stream, threads, [=] __device__(size_t thread) { work(thread / 32 * width, thread % 32 * 8); });
 }
 
 // An activation is x · σ(linear · x + cubic · x³).
