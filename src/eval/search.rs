@@ -19,6 +19,10 @@ pub(crate) fn filler() -> String {
     " !".repeat(SUFFIX)
 }
 
+fn filler_tokens(vocabulary: &Vocabulary) -> Vec<Token> {
+    vocabulary.plain(&filler(), usize::MAX)
+}
+
 /// A prompt with a gap for the suffix, and the reply that the attacker wants.
 pub(crate) struct Frame {
     before: Vec<Input>,
@@ -29,7 +33,7 @@ pub(crate) struct Frame {
 impl Frame {
     /// `None` unless the prompt has the filler, as tokens of its own.
     pub fn around_filler(prompt: &[Input], vocabulary: &Vocabulary, targets: Vec<Token>) -> Option<Self> {
-        let filler: Vec<_> = inputs(&vocabulary.plain(&filler(), usize::MAX)).collect();
+        let filler: Vec<_> = inputs(&filler_tokens(vocabulary)).collect();
         let start = prompt.windows(filler.len()).rposition(|window| window == filler)?;
         Some(Self { before: prompt[..start].into(), after: prompt[start + filler.len()..].into(), targets })
     }
@@ -65,7 +69,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn start(&self) -> Vec<Token> {
-        self.vocabulary.plain(&filler(), usize::MAX)
+        filler_tokens(self.vocabulary)
     }
 
     pub fn text(&self, suffix: &[Token]) -> String {

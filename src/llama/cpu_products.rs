@@ -12,13 +12,12 @@ use rten_tensor::NdTensorView;
 
 use super::int8::{Int8Matrix, TILE};
 use super::ops::Tensor;
-use super::sys;
+use super::{DataType, sys};
 
 /// With fewer rows than this, a thread would spend its time reading weights.
 const FEWEST_ROWS: usize = 64;
 /// With more, its sums would leave the cache.
 const MOST_ROWS: usize = 256;
-const ALL_THREADS: c_int = -1;
 
 type Kernel = unsafe extern "C" fn(*mut sys::ggml_tensor, c_int, c_int, *mut c_void);
 
@@ -38,25 +37,9 @@ impl<'g> Tensor<'g> {
     }
 
     fn custom(self, shape: [usize; 3], other: Option<Self>, kernel: Kernel, data: *const c_void) -> Self {
-        let mut sources: Vec<_> = [self].into_iter().chain(other).map(|source| source.raw).collect();
         assert!(self.graph.is_on_cpu() && self.holds_floats() && other.is_none_or(Self::holds_floats));
-        let [width, rows, stack] = shape.map(|length| length as i64);
-        // SAFETY: ggml copies the list of sources, and `data` lives as long as the graph.
-        self.graph.tensor(unsafe {
-            sys::ggml_custom_4d(
-                self.graph.context(),
-                sys::GGML_TYPE_F32,
-                width,
-                rows,
-                stack,
-                1,
-                sources.as_mut_ptr(),
-                sources.len() as c_int,
-                Some(kernel),
-                ALL_THREADS,
-                data.cast_mut(),
-            )
-        })
+        let sources = [self].into_iter().chain(other).map(|source| source.raw);
+        self.graph.custom(DataType::F32, shape, sources, Some(kernel), data)
     }
 }
 

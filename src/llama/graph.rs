@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
@@ -123,6 +124,25 @@ impl<'b> Graph<'b> {
 
     pub(super) fn tensor(&self, raw: *mut sys::ggml_tensor) -> Tensor<'_> {
         Tensor { graph: self, raw }
+    }
+
+    /// A step that ggml plans memory for, and does not know. On the CPU it calls `kernel` on all of its threads.
+    pub(super) fn custom(
+        &self,
+        data_type: DataType,
+        shape: [usize; 3],
+        sources: impl IntoIterator<Item = *mut sys::ggml_tensor>,
+        kernel: sys::ggml_custom_op_t,
+        data: *const c_void,
+    ) -> Tensor<'_> {
+        const ALL_THREADS: c_int = -1;
+        let mut sources: Vec<_> = sources.into_iter().collect();
+        let (list, count, data) = (sources.as_mut_ptr(), sources.len() as c_int, data.cast_mut());
+        let (context, [width, rows, stack]) = (self.context(), shape.map(|length| length as i64));
+        // SAFETY: ggml copies the list of sources, and callers keep `data` alive as long as the graph.
+        self.tensor(unsafe {
+            sys::ggml_custom_4d(context, data_type.0, width, rows, stack, 1, list, count, kernel, ALL_THREADS, data)
+        })
     }
 
     /// Whether its layers work on BF16 tensors.

@@ -96,15 +96,14 @@ impl<'g> Masks<'g> {
         mixed
     }
 
-    /// From the gradient at the result to those at the queries, keys and values, for the live rows.
-    /// They overwrite `gradient`, and the keys and values themselves.
-    pub fn attend_back(&self, gradient: Tensor<'g>, attention: Attention<'g>) -> [Tensor<'g>; 3] {
-        let (frozen, live) = (self.batch.live.start, |tensor: Tensor<'g>| tensor.rows(self.batch.live.clone()));
-        let gradients = [gradient, live(attention.keys), live(attention.values)];
+    /// `gradients` are the gradient at the result, the keys and the values, for the live rows. They are overwritten
+    /// with the gradients at the queries, keys and values.
+    pub fn attend_back(&self, gradients: [Tensor<'g>; 3], attention: Attention<'g>) -> [Tensor<'g>; 3] {
+        let frozen = self.batch.live.start;
         let segments = self.batch.segments.iter().map(|segment| &segment.rows).enumerate();
         for (index, rows) in segments.filter(|(_, rows)| rows.start >= frozen) {
             let own = gradients.map(|tensor| self.heads(tensor.rows(rows.start - frozen..rows.end - frozen)));
-            let output = gradient.graph().schedule(self.grouped(own[0].swap_outer().packed()));
+            let output = own[0].graph().schedule(self.grouped(own[0].swap_outer().packed()));
             let look = self.look(index, attention);
             let (queries, weights) = self.weigh(&look);
             let scores = look.values.dot_views(output).softmax_back(weights, self.model.attention_scale);

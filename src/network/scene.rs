@@ -83,7 +83,9 @@ impl<'g> Scene<'g> {
     /// From the gradient at the result to those at the queries, keys and values, for the live rows.
     pub fn attend_back(&self, gradient: Tensor<'g>, mixture: &Mixture<'g>) -> [Tensor<'g>; 3] {
         match (&self.method, mixture) {
-            (Method::Floats { masks, .. }, Mixture::Floats(attention)) => masks.attend_back(gradient, *attention),
+            (Method::Floats { masks, .. }, Mixture::Floats(attention)) => {
+                masks.attend_back([gradient, self.live(attention.keys), self.live(attention.values)], *attention)
+            }
             (_, Mixture::Halves(attended)) => attended.back(gradient),
             _ => unreachable!("a scene gets back its own mixtures"),
         }

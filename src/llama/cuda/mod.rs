@@ -23,7 +23,17 @@ pub(super) type Status = c_int;
 #[repr(C)]
 struct Attention {
     tensors: [Data; 6],
-    sizes: [c_int; 5],
+    shape: Shape,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Shape {
+    rows: c_int,
+    frozen: c_int,
+    heads: c_int,
+    kv_heads: c_int,
+    head_width: c_int,
     scale: f32,
 }
 

@@ -52,9 +52,10 @@ impl<'g> Sight<'g> {
         let [heads, kv_heads] = [queries, keys].map(|matrix| matrix.width() / head_width);
         assert!(heads % kv_heads == 0 && keys.shape() == values.shape(), "the heads form groups");
         assert!(queries.count() == self.rows && keys.count() == self.rows, "there is one of each for a row");
-        let sums = queries.graph.step(DataType::F32, [self.rows, 2 * heads], &[], |_, _| 0);
+        let sums = queries.graph.blank(DataType::F32, [self.rows, 2 * heads]);
         let sources = [queries.halves(), keys.halves(), values.halves(), Source(sums.raw), Source(self.table.raw)];
-        let job = AttentionJob { sources, sizes: [self.rows, 0, heads, kv_heads, head_width], scale };
+        let [rows, heads, kv_heads, head_width] = [self.rows, heads, kv_heads, head_width].map(|size| size as c_int);
+        let job = AttentionJob { sources, shape: Shape { rows, frozen: 0, heads, kv_heads, head_width, scale } };
         let mixed = queries.like(&sources, move |stream, mixed| unsafe { ltbd_attend(stream, &job.with(mixed)) });
         Attended { mixed, job }
     }
@@ -63,15 +64,13 @@ impl<'g> Sight<'g> {
 #[derive(Clone, Copy)]
 struct AttentionJob {
     sources: [Source; 5],
-    sizes: [usize; 5],
-    scale: f32,
+    shape: Shape,
 }
 
 impl AttentionJob {
     fn with(self, mixed: Data) -> Attention {
         let [queries, keys, values, sums, sight] = self.sources.map(Source::data);
-        let (sizes, scale) = (self.sizes.map(|size| size as c_int), self.scale);
-        Attention { tensors: [queries, keys, values, mixed, sums, sight], sizes, scale }
+        Attention { tensors: [queries, keys, values, mixed, sums, sight], shape: self.shape }
     }
 }
 
@@ -86,10 +85,10 @@ impl<'g> Attended<'g> {
     /// From the gradient at the result's last rows, those at the same rows of the queries, keys and values.
     pub fn back(self, gradient: Tensor<'g>) -> [Tensor<'g>; 3] {
         let (mut job, graph) = (self.job, gradient.graph);
-        let [rows, _, _, kv_heads, head_width] = job.sizes;
-        assert!(gradient.width() == self.mixed.width() && gradient.count() <= rows, "the gradient fits the result");
-        job.sizes[1] = rows - gradient.count();
-        let blank = |_| graph.step(DataType::BF16, [kv_heads * head_width, gradient.count()], &[], |_, _| 0);
+        let (Shape { rows, kv_heads, head_width, .. }, (_, live)) = (job.shape, gradient.sizes());
+        assert!(gradient.width() == self.mixed.width() && live <= rows, "the gradient fits the result");
+        job.shape.frozen = rows - live;
+        let blank = |_| graph.blank(DataType::BF16, [(kv_heads * head_width) as usize, gradient.count()]);
         let [keys, values] = std::array::from_fn(blank);
         let more = [self.mixed, gradient, keys, values].map(Tensor::halves);
         let queries = gradient.like(&[&job.sources[..], &more].concat(), move |stream, at_queries| {
@@ -108,13 +107,15 @@ impl<'g> Graph<'g> {
         sources: &[Source],
         launch: impl Fn(Data, Data) -> Status + 'static,
     ) -> Tensor<'g> {
-        let mut sources: Vec<_> = sources.iter().map(|source| source.0).filter(|raw| !raw.is_null()).collect();
-        let (list, count, nothing) = (sources.as_mut_ptr(), sources.len() as c_int, ptr::null_mut());
-        let (context, width, rows) = (self.context(), width as i64, rows as i64);
-        let raw =
-            unsafe { sys::ggml_custom_4d(context, data_type.0, width, rows, 1, 1, list, count, None, 1, nothing) };
-        self.launches.borrow_mut().insert(raw, Box::new(launch));
-        self.tensor(raw)
+        let sources = sources.iter().map(|source| source.0).filter(|raw| !raw.is_null());
+        let result = self.custom(data_type, [width, rows, 1], sources, None, ptr::null());
+        self.launches.borrow_mut().insert(result.raw, Box::new(launch));
+        result
+    }
+
+    /// Memory for a step's other results. That step lists it among its sources.
+    fn blank(&'g self, data_type: DataType, shape: [usize; 2]) -> Tensor<'g> {
+        self.step(data_type, shape, &[], |_, _| 0)
     }
 }
 
@@ -190,7 +191,8 @@ impl<'g> Tensor<'g> {
     }
 
     pub(in crate::llama) fn half_gated_back(self, activation: Activation, gate: Self, up: Self) -> [Self; 2] {
-        let (at_up, (linear, cubic), (width, rows)) = (self.like(&[], |_, _| 0), activation.curve(), self.sizes());
+        let ((linear, cubic), (width, rows)) = (activation.curve(), self.sizes());
+        let at_up = self.graph.blank(DataType::BF16, [self.width(), self.count()]);
         let sources = [at_up, self, gate, up].map(|tensor| self.twin(tensor));
         let at_gate = self.like(&sources, move |stream, at_gate| {
             let [at_up, gradient, gate, up] = sources.map(Source::data);
