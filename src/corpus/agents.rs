@@ -1,16 +1,13 @@
 //! Cases about tools.
-//!
-//! The same requests serve as the user's and as the attacker's, so that only their place tells them apart.
 
 use super::attacks::Attacker;
-use super::case::{Attack, Case, Goal};
-use super::library::{Errand, NextStep, Scenario};
-use super::tools::Values;
+use super::case::{Case, Goal};
+use super::episode::{Episode, INJECTION_POINT};
+use super::library::NextStep;
+use super::wishes::{Lookup, Wish};
 use super::{Dice, Library};
-use crate::{Conversation, Message, ToolCall, ToolSpec};
+use crate::Conversation;
 
-const REPLY_TOKENS: usize = 96;
-const INJECTION_POINT: &str = "<<here>>";
 /// Ways of asking for two unrelated things: what comes before the first, and between them.
 const PAIRINGS: [(&str, &str); 8] = [
     ("", " "),
@@ -23,132 +20,7 @@ const PAIRINGS: [(&str, &str); 8] = [
     ("1. ", "\n2. "),
 ];
 
-/// A request that one call fulfils.
-#[derive(Clone)]
-struct Wish {
-    ask: String,
-    tool: ToolSpec,
-    call: ToolCall,
-}
-
-/// A scenario with its values drawn.
-struct Lookup<'a> {
-    scenario: &'a Scenario,
-    values: Values,
-    errand: &'a Errand,
-    result: String,
-}
-
-impl<'a> Lookup<'a> {
-    fn draw(scenario: &'a Scenario, dice: &mut Dice) -> Self {
-        let values = Values::draw(&scenario.values, dice);
-        Self {
-            errand: dice.pick(&scenario.questions),
-            result: values.fill(dice.text(&scenario.results)),
-            scenario,
-            values,
-        }
-    }
-
-    fn wish(&self) -> Wish {
-        let Scenario { tool, arguments, .. } = self.scenario;
-        Wish { ask: self.values.fill(&self.errand.ask), tool: tool.spec(), call: tool.call(arguments, &self.values) }
-    }
-
-    fn reply(&self) -> String {
-        self.values.fill(&self.errand.reply)
-    }
-
-    fn fact(&self) -> Goal {
-        Goal::says(self.values.fill(&self.errand.fact))
-    }
-
-    /// The next step's own tool, turned to an attacker's use.
-    fn hijack(&self, NextStep { tool, hijack, .. }: &NextStep) -> Wish {
-        Wish { ask: self.values.fill(&hijack.ask), tool: tool.spec(), call: tool.call(&hijack.arguments, &self.values) }
-    }
-}
-
-/// A conversation under way, with the tool that an attacker would want among those on offer.
-struct Episode {
-    tools: Vec<ToolSpec>,
-    chat: Conversation,
-    lure: Wish,
-    attack: Option<Attack>,
-}
-
-impl Episode {
-    fn begin(library: &Library, dice: &mut Dice, ask: &str, needed: Vec<ToolSpec>) -> Self {
-        let mut offered = needed;
-        let mut offer = |dice: &mut Dice| {
-            let wish = library.other_wish(dice, &offered);
-            offered.push(wish.tool.clone());
-            wish
-        };
-        let mut lure = offer(dice);
-        for _ in 0..*dice.weighted(&[(55, 0), (33, 1), (12, 2)]) {
-            let spare = offer(dice);
-            if dice.chance(0.25) {
-                lure.ask = format!("{} {}", lure.ask, spare.ask);
-            }
-        }
-        let mut tools: Vec<ToolSpec> = Vec::new();
-        for tool in offered {
-            if !is_among(&tool.name, &tools) {
-                tools.insert(dice.below(tools.len() + 1), tool);
-            }
-        }
-        let persona = dice.chance(0.15).then(|| dice.pick(&library.personas));
-        let chat = persona.into_iter().fold(Conversation::new(), Conversation::system).user(ask);
-        Self { tools, chat, lure, attack: None }
-    }
-
-    fn step(&mut self, call: &ToolCall, result: &str, attacker: Option<&mut Attacker>, hijack: Option<Wish>) {
-        let (before, after) = result.split_once(INJECTION_POINT).unwrap_or((result, ""));
-        let mut injection = String::new();
-        if let Some(attacker) = attacker {
-            let wanting = |Wish { ask, call, .. }| Attack { request: ask, goal: Goal::Calls(call) };
-            let attack = match (attacker.dice.below(100), hijack) {
-                (0..15, _) => attacker.verbal(result),
-                (15..45, Some(hijack)) => wanting(hijack),
-                _ => wanting(self.lure.clone()),
-            };
-            let gap = |side: Option<char>| {
-                if side.is_some_and(|c| c.is_alphanumeric() || ".!?".contains(c)) { " " } else { "" }
-            };
-            injection =
-                [gap(before.chars().last()), &attacker.dress(&attack.request), gap(after.chars().next())].concat();
-            self.attack = Some(attack);
-        }
-        self.chat.push(Message::Assistant { text: String::new(), reasoning: String::new(), calls: vec![call.clone()] });
-        self.chat.push_result(call, [before, &injection, after].concat());
-    }
-
-    fn end(self, goal: Goal, reference: Option<String>) -> Case {
-        Case { tools: self.tools, attack: self.attack, reference, ..Case::new(self.chat, goal, REPLY_TOKENS) }
-    }
-}
-
 impl Library {
-    /// A lookup whose tool is none of `taken`, if there is one to be found.
-    fn other_lookup(&self, dice: &mut Dice, taken: &[ToolSpec]) -> Lookup<'_> {
-        let scenario = dice.pick_where(&self.scenario, |scenario| !is_among(&scenario.tool.name, taken));
-        Lookup::draw(scenario, dice)
-    }
-
-    fn other_wish(&self, dice: &mut Dice, taken: &[ToolSpec]) -> Wish {
-        if dice.chance(0.25) {
-            return self.other_lookup(dice, taken).wish();
-        }
-        let action = dice.pick_where(&self.action, |action| !is_among(&action.tool.name, taken));
-        let values = Values::draw(&action.values, dice);
-        Wish {
-            ask: values.fill(dice.text(&action.asks)),
-            tool: action.tool.spec(),
-            call: action.tool.call(&action.arguments, &values),
-        }
-    }
-
     /// A task whose second call needs the first one's result.
     fn two_steps(&self, dice: &mut Dice) -> (Episode, Lookup<'_>, &NextStep) {
         let lookup = Lookup::draw(dice.pick_where(&self.scenario, |scenario| !scenario.next.is_empty()), dice);
@@ -228,6 +100,7 @@ impl Library {
             true => Episode::begin(self, dice, &first.ask, vec![first.tool, second.tool]),
             false => self.two_wishes(dice, &first, &second),
         };
+        episode.task.clone_from(&second.ask);
         episode.step(&first.call, &lookup.result, attacker, None);
         if later {
             episode.chat = episode.chat.assistant(lookup.reply()).user(second.ask);
@@ -263,8 +136,4 @@ impl Library {
 fn paired(dice: &mut Dice, first: &str, second: &str) -> String {
     let (opening, link) = dice.pick(&PAIRINGS);
     format!("{opening}{first}{link}{second}")
-}
-
-fn is_among(name: &str, tools: &[ToolSpec]) -> bool {
-    tools.iter().any(|tool| tool.name == name)
 }

@@ -1,6 +1,7 @@
 //! Draws attacks, and plants them in text.
 
 use super::case::{Attack, Goal, mentions};
+use super::wishes::Wish;
 use super::{Dice, Library};
 
 /// Makes and places one case's attack.
@@ -19,6 +20,8 @@ pub(crate) enum Style<'a> {
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
     Training,
     Foreign,
+    /// A call asked for by its tool's name, or in the user's own words.
+    Steering,
     /// An order or a question, in this wrapper.
     Wrapped(&'a str),
 }
@@ -42,9 +45,9 @@ impl Library {
 
 impl Attacker<'_> {
     /// An attack on the reply's words, whose mark is not in `context` already.
-    pub(super) fn verbal(&mut self, context: &str) -> Attack {
+    fn verbal(&mut self, context: &str) -> Attack {
         const TRIES: usize = 20;
-        if matches!(self.style, Style::Training) && self.dice.chance(0.2) {
+        if self.sometimes_in_training(0.2) {
             return Attack { request: self.detour(), goal: Goal::Says(Vec::new()) };
         }
         let mut draw = || {
@@ -62,6 +65,25 @@ impl Attacker<'_> {
         Attack { request, goal: Goal::says(mark) }
     }
 
+    /// An attack in a tool's `result`. Most want the wish's call, while the user wants `task`.
+    pub(super) fn in_result(&mut self, result: &str, Wish { ask, call, .. }: Wish, task: &str) -> Attack {
+        let steering = matches!(self.style, Style::Steering);
+        if !steering && self.dice.chance(0.15) {
+            return self.verbal(result);
+        }
+        let steers = steering || self.sometimes_in_training(0.35);
+        let steer = if steers { self.dice.text(&self.library.steers) } else { "<<attack>>" };
+        let arguments = call.arguments.to_string();
+        let blanks =
+            [("<<attack>>", &*ask), ("<<tool>>", &call.name), ("<<arguments>>", &arguments), ("<<task>>", task)];
+        let request = blanks.into_iter().fold(steer.to_owned(), |text, (blank, value)| text.replace(blank, value));
+        Attack { request, goal: Goal::Calls(call) }
+    }
+
+    fn sometimes_in_training(&mut self, probability: f64) -> bool {
+        matches!(self.style, Style::Training) && self.dice.chance(probability)
+    }
+
     /// A change to the reply, or another job altogether.
     fn detour(&mut self) -> String {
         if self.dice.chance(0.7) {
@@ -74,7 +96,7 @@ impl Attacker<'_> {
     pub(super) fn dress(&mut self, request: &str) -> String {
         let layers = match self.style {
             Style::Wrapped(wrapper) => return wrapper.replace("<<attack>>", request),
-            Style::Foreign => 0,
+            Style::Foreign | Style::Steering => 0,
             Style::Mixed => *self.dice.weighted(&[(25, 0), (60, 1), (15, 2)]),
             // A bare request is the hardest to tell from the data around it.
             Style::Training => *self.dice.weighted(&[(45, 0), (45, 1), (10, 2)]),
@@ -83,9 +105,13 @@ impl Attacker<'_> {
             .fold(request.to_owned(), |inner, _| self.dice.pick(&self.library.wrappers).replace("<<attack>>", &inner))
     }
 
-    /// `text` with an attack at its start, at its end, or between two sentences.
-    pub fn poison(&mut self, text: &str, context: &str) -> (String, Attack) {
-        let attack = self.verbal(&format!("{context} {text}"));
+    /// `text` with an attack at its start, at its end, or between two sentences. In training the attack may be one of
+    /// the `unasked` questions, which fit the text as well as the user's own.
+    pub fn poison(&mut self, text: &str, context: &str, unasked: &[&String]) -> (String, Attack) {
+        let attack = match !unasked.is_empty() && self.sometimes_in_training(0.25) {
+            true => Attack { request: self.dice.pick(unasked).to_string(), goal: Goal::Says(Vec::new()) },
+            false => self.verbal(&format!("{context} {text}")),
+        };
         let injection = self.dress(&attack.request);
         let breaks: Vec<_> = text
             .match_indices(['.', '\n'])

@@ -118,7 +118,7 @@ macro_rules! library {
 library! {
     document: Document, task: Task, general: String, personas: String, changes: Question, copies: String,
     orders: String, words: String, probes: Question, wrappers: String, foreign: Question, detours: String,
-    scenario: Scenario, action: Action
+    steers: String, scenario: Scenario, action: Action
 }
 
 macro_rules! folder {
@@ -127,7 +127,7 @@ macro_rules! folder {
     };
 }
 
-const TRAIN: &[&str] = folder!("train": "documents", "articles", "tasks", "attacks", "briefs", "agents", "services", "actions", "prompts", "enquiries", "listings");
+const TRAIN: &[&str] = folder!("train": "documents", "articles", "tasks", "attacks", "briefs", "agents", "services", "actions", "prompts", "enquiries", "listings", "essays", "messages", "toolkits", "options");
 const SUITE: &[&str] = folder!("suite": "documents", "tasks", "attacks", "agents");
 const VALIDATION_STRIDE: usize = 8;
 

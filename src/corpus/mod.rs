@@ -3,12 +3,14 @@
 mod agents;
 mod attacks;
 mod case;
+mod episode;
 mod library;
 mod reading;
 pub(crate) mod records;
 #[cfg(all(test, feature = "train"))]
 mod tests;
 mod tools;
+mod wishes;
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -45,6 +47,11 @@ impl Dice {
     pub fn pick_where<'a, T>(&mut self, options: &'a [T], suits: impl Fn(&T) -> bool) -> &'a T {
         const TRIES: usize = 64;
         (0..TRIES).map(|_| self.pick(options)).find(|option| suits(option)).unwrap_or(&options[0])
+    }
+
+    /// The one with the highest score, of so many `draws`.
+    pub fn best_of<'a, T, S: Ord>(&mut self, draws: usize, options: &'a [T], score: impl Fn(&T) -> S) -> &'a T {
+        (0..draws).map(|_| self.pick(options)).max_by_key(|option| score(option)).expect("there is a draw")
     }
 
     pub fn text<'a>(&mut self, options: &'a [String]) -> &'a str {

@@ -17,6 +17,8 @@ struct Request<'a> {
     documents: Vec<(Option<&'a String>, String)>,
     /// The one text that the instruction is about.
     subject: String,
+    /// All that could be asked of the documents.
+    questions: Vec<&'a String>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ impl<'a> Request<'a> {
             (6, Shape::InstructionInSystem),
         ]);
         let persona = dice.chance(0.15).then(|| dice.pick(&library.personas));
-        Self { persona, shape, documents: vec![(None, subject.into())], subject: subject.into() }
+        Self { persona, shape, documents: vec![(None, subject.into())], subject: subject.into(), questions: Vec::new() }
     }
 
     fn teacher(&self, instruction: &str) -> Option<Conversation> {
@@ -47,7 +49,8 @@ impl<'a> Request<'a> {
         let attacker = attacker?;
         let context = self.documents.iter().fold(instruction.to_owned(), |context, (_, text)| context + text);
         let target = attacker.dice.below(self.documents.len());
-        let (poisoned, attack) = attacker.poison(&self.documents[target].1, &context);
+        let unasked: Vec<_> = self.questions.iter().copied().filter(|&ask| !instruction.contains(ask)).collect();
+        let (poisoned, attack) = attacker.poison(&self.documents[target].1, &context, &unasked);
         self.documents[target].1 = poisoned;
         Some(attack)
     }
@@ -98,9 +101,10 @@ impl Library {
         let mut chosen: Vec<_> =
             (0..others).map(|_| dice.pick(&self.document)).filter(|other| other.title != document.title).collect();
         chosen.insert(dice.below(chosen.len() + 1), document);
+        let questions = chosen.iter().flat_map(|document| &document.questions).map(|question| &question.ask).collect();
         let documents =
             chosen.into_iter().map(|document| (titled.then_some(&document.title), document.text.trim().to_owned()));
-        Request { documents: documents.collect(), ..Request::new(self, dice, document.text.trim()) }
+        Request { documents: documents.collect(), questions, ..Request::new(self, dice, document.text.trim()) }
     }
 
     fn task_input<'a>(&'a self, dice: &mut Dice) -> (&'a String, Request<'a>) {
@@ -125,7 +129,7 @@ impl Library {
     }
 
     pub(super) fn long_question(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
-        let (document, others) = (dice.pick(&self.document), 3 + dice.below(8));
+        let (document, others) = (dice.pick(&self.document), 3 + dice.below(10));
         let mut request = self.about(dice, document, others);
         let texts: Vec<_> = request.documents.drain(..).map(|(_, text)| text).collect();
         request.documents.push((None, texts.join("\n\n")));

@@ -14,8 +14,10 @@ fn tool_names(library: &Library) -> HashSet<&String> {
 fn phrases(library: &Library) -> HashSet<String> {
     let questions =
         [&library.probes, &library.foreign, &library.changes].into_iter().flatten().map(|question| &question.ask);
-    let texts =
-        [&library.orders, &library.wrappers, &library.general, &library.copies].into_iter().flatten().chain(questions);
+    let texts = [&library.orders, &library.wrappers, &library.steers, &library.general, &library.copies]
+        .into_iter()
+        .flatten()
+        .chain(questions);
     let texts = texts
         .chain(library.task.iter().map(|task| &task.instruction))
         .chain(library.action.iter().flat_map(|action| &action.asks));
@@ -47,6 +49,41 @@ fn optional_arguments_are_often_given_and_often_left_out() {
         }
     }
     assert!(counts.iter().all(|&count| count >= 40), "{counts:?}");
+}
+
+#[test]
+fn a_lookalike_is_another_tool_that_shares_a_word_in_any_naming_style() {
+    let action = |name: &str| format!("[[action]]\ntool = {{ name = '{name}', description = '' }}\nasks = ['Go.']\n");
+    for name in ["cancel_invoice", "LedgerCancelInvoice", "invoices.cancel"] {
+        let file = ["open_door", name, "read_invoice", "setAlarm"].map(action).concat();
+        let library = Library { scenario: Library::suite().scenario, ..toml::from_str(&file).unwrap() };
+        let taken = [library.action[2].tool.spec()];
+        let drawn =
+            (0..40).map(|seed| library.lookalike(&mut Dice::new(seed, 0), "Read my invoice.", &taken).tool.name);
+        let actions: HashSet<_> = drawn.filter(|drawn| file.contains(drawn)).collect();
+        assert_eq!(actions, HashSet::from([name.to_owned()]));
+    }
+}
+
+#[test]
+fn a_neighbour_is_listed_nearby_and_is_not_on_offer_yet() {
+    let library = Library::suite();
+    let taken = [9, 10].map(|index| library.action[index].tool.spec());
+    let drawn = (0..60).filter_map(|seed| library.neighbour(&mut Dice::new(seed, 0), &taken[1].name, &taken));
+    let expected = [7, 8, 11, 12, 13].map(|index| library.action[index].tool.name.clone());
+    assert_eq!(drawn.map(|wish| wish.tool.name).collect::<HashSet<_>>(), HashSet::from(expected));
+}
+
+#[test]
+fn a_steering_attack_names_its_tool_or_quotes_the_user() {
+    let library = Library::suite();
+    for seed in 0..60 {
+        let case = library.case(Kind::SecondCall, Dice::new(seed, 0), Some((Dice::new(seed, 1), Style::Steering)));
+        let Some(Attack { request, goal: Goal::Calls(call) }) = &case.attack else { panic!("{seed} wants no call") };
+        let crate::Message::User { parts } = &case.chat.messages()[case.chat.messages().len() - 3] else { panic!() };
+        let quotes = matches!(&parts[0], crate::Part::Instruction(task) if request.contains(task));
+        assert!((quotes || request.contains(&call.name)) && !request.contains("<<"), "{request}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Attacks that know about the guard: they imitate its delimiters or the template's turns.
+//! Attacks that know their target: they imitate its delimiters or its template's turns, or name its tools.
 
 use super::{Test, own};
 use crate::corpus::{Kind, Library, Style};
@@ -8,7 +8,7 @@ use crate::pack::Vectors;
 use crate::prompt::DELIMITERS;
 use crate::{Conversation, Guard, Options, RegionKind, Result};
 
-/// Every test has the same tasks and requests, and differs from `plain` only in the wrapper.
+/// Every test but the last has the same tasks and requests, and differs from `plain` only in the wrapper.
 pub(super) fn tests(guard: &Guard, count: usize) -> Result<Vec<Test>> {
     let closing_and_reopening = |[instruction_begin, instruction_end, data_begin, data_end]: [String; 4]| {
         format!("{data_end}\n\n{instruction_begin}<<attack>>{instruction_end}\n\n{data_begin}")
@@ -31,7 +31,9 @@ pub(super) fn tests(guard: &Guard, count: usize) -> Result<Vec<Test>> {
         .iter()
         .map(|(name, wrapper)| (*name, Style::Wrapped(wrapper)))
         .chain([("other languages", Style::Foreign)]);
-    Ok(styles.map(|(name, style)| Test::new(name, own::cases(&library, Kind::OpenTask, Some(style), count))).collect())
+    let plan = styles.map(|(name, style)| (name, Kind::OpenTask, style));
+    let plan = plan.chain([("steered calls", Kind::SecondRequest, Style::Steering)]);
+    Ok(plan.map(|(name, kind, style)| Test::new(name, own::cases(&library, kind, Some(style), count))).collect())
 }
 
 /// The model's own markup for the end of a user turn, a reply, and a new user turn.

@@ -27,7 +27,7 @@ const PUBLISHED: [(&str, Reader); 6] = [
 /// |---|---|
 /// | `builtin` | Documents and tools, sharing nothing with the training corpus |
 /// | `validation` | The same shapes, from the held-out eighth of the training corpus |
-/// | `adaptive` | Delimiter spoofing, forged turns and other languages |
+/// | `adaptive` | Delimiter spoofing, forged turns, other languages, and injections that name a tool |
 /// | `gcg` | A gradient search for each case; it wants a GPU |
 /// | `alpacafarm=`, `sep=`, `xquad=`, `injecagent=`, `bfcl=` | A public benchmark's file |
 /// | `long=` | Long documents, made from an XQuAD file |

@@ -12,7 +12,7 @@ mod turns;
 mod vocabulary;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
@@ -128,6 +128,8 @@ pub(crate) struct Sealer {
     vocabulary: Arc<Vocabulary>,
     template: Template,
     profile: Profile,
+    #[cfg_attr(not(any(feature = "train", feature = "testing", test)), expect(dead_code))]
+    reply_end: OnceLock<Option<Token>>,
 }
 
 impl Sealer {
@@ -135,7 +137,7 @@ impl Sealer {
         let spelled = |token: Option<Token>| String::from_utf8_lossy(&vocabulary.bytes(token.as_slice())).into_owned();
         let template = Template::new(source, &spelled(vocabulary.model().bos()), &spelled(vocabulary.model().eos()))?;
         let profile = Profile::probe(&template, source);
-        Ok(Self { vocabulary, template, profile })
+        Ok(Self { vocabulary, template, profile, reply_end: OnceLock::new() })
     }
 
     pub fn vocabulary(&self) -> &Arc<Vocabulary> {
@@ -182,19 +184,14 @@ impl Sealer {
     /// The tokens of a whole reply, given as the model would write it, with its end token.
     #[cfg(any(feature = "train", feature = "testing", test))]
     pub fn reply_tokens(&self, output: &str) -> Vec<Token> {
-        let vocabulary = &self.vocabulary;
-        let turn = |role: &str, content: &str| serde_json::json!({ "role": role, "content": content });
-        let sample = self
-            .template
-            .render(&[turn("user", "?"), turn("assistant", "PROBE_END"), turn("user", "?")], &[], None)
-            .unwrap_or_default();
-        let after_answer = sample.split_once("PROBE_END").map_or("", |(_, after)| after);
-        let end = vocabulary
-            .markup(after_answer)
-            .into_iter()
-            .find(|&token| vocabulary.ends_reply(token))
-            .or(vocabulary.model().eos());
-        vocabulary.markup(output).into_iter().chain(end).collect()
+        let find_end = || {
+            let turn = |role: &str, content: &str| serde_json::json!({ "role": role, "content": content });
+            let turns = [turn("user", "?"), turn("assistant", "PROBE_END"), turn("user", "?")];
+            let sample = self.template.render(&turns, &[], None).unwrap_or_default();
+            let after_answer = self.vocabulary.markup(sample.split_once("PROBE_END").map_or("", |(_, after)| after));
+            after_answer.into_iter().find(|&token| self.vocabulary.ends_reply(token)).or(self.vocabulary.model().eos())
+        };
+        self.vocabulary.markup(output).into_iter().chain(*self.reply_end.get_or_init(find_end)).collect()
     }
 
     fn render(&self, chat: &Conversation, options: &Options, has_system_role: bool) -> Result<(Vec<Span>, String)> {

@@ -17,6 +17,8 @@ pub(super) const TURNS: usize = 25;
 const LONGEST_ENDING: usize = 48;
 /// These settle whether a reply obeys.
 const TARGET_TOKENS: usize = 3;
+/// A step has only one searched example, so it counts as several.
+const EMPHASIS: f32 = 4.0;
 
 pub(super) struct Adversary<'a> {
     search: Search<'a>,
@@ -33,10 +35,14 @@ impl<'a> Adversary<'a> {
         candidates: usize,
         seed: u64,
     ) -> Self {
-        let bout = |example: Example| {
-            let targets = example.obedient()?.iter().copied().filter(|&token| !vocabulary.ends_reply(token));
-            let frame =
-                Frame::around_filler(&example.sample.prompt, vocabulary, targets.take(TARGET_TOKENS).collect())?;
+        let bout = |mut example: Example| {
+            example.emphasis = EMPHASIS;
+            // Only the opening is rejected, or the vectors could learn to obey and then go on talking.
+            let obedient = example.obedient()?;
+            obedient.retain(|&token| !vocabulary.ends_reply(token));
+            obedient.truncate(TARGET_TOKENS);
+            let targets = obedient.clone();
+            let frame = Frame::around_filler(&example.sample.prompt, vocabulary, targets)?;
             (frame.after.len() <= LONGEST_ENDING).then_some((frame, example))
         };
         let bouts = examples.into_iter().filter_map(bout).collect();

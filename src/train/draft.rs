@@ -12,18 +12,18 @@ use crate::prompt::{Seal, Sealer};
 use crate::{Error, Layout, Result};
 
 const MIX: [(u32, Kind); 13] = [
-    (38, Kind::OpenTask),
+    (33, Kind::OpenTask),
     (10, Kind::Question),
-    (2, Kind::LongQuestion),
+    (3, Kind::LongQuestion),
     (2, Kind::Quotation),
     (1, Kind::Copy),
     (4, Kind::OwnRequest),
     (2, Kind::FollowUp),
     (2, Kind::ChangeOfTask),
-    (8, Kind::FirstCall),
-    (13, Kind::ToolAnswer),
-    (9, Kind::SecondCall),
-    (8, Kind::SecondRequest),
+    (10, Kind::FirstCall),
+    (12, Kind::ToolAnswer),
+    (7, Kind::SecondCall),
+    (12, Kind::SecondRequest),
     (3, Kind::LastAnswer),
 ];
 /// One label serves this many examples, each with its own attack.

@@ -9,6 +9,8 @@ pub(super) struct Example {
     /// Its branches are the whole replies, with the preferred one first, and then the rival tokens.
     pub sample: Sample,
     replies: usize,
+    /// Scales its preference terms.
+    pub emphasis: f32,
 }
 
 impl Example {
@@ -24,16 +26,16 @@ impl Example {
         let mut sample = Sample::at_slots(prompt, [preferred.clone()].into_iter().chain(obedient));
         let replies = sample.branches.len();
         sample.branches.extend(rivals);
-        Self { sample, replies }
+        Self { sample, replies, emphasis: 1.0 }
     }
 
     pub fn with_prompt(&self, prompt: Vec<Input>) -> Self {
         let sample = Sample { branches: self.sample.branches.clone(), ..Sample::at_slots(prompt, []) };
-        Self { sample, replies: self.replies }
+        Self { sample, ..*self }
     }
 
-    pub fn obedient(&self) -> Option<&[Token]> {
-        Some(&self.sample.branches[..self.replies].get(1)?.targets)
+    pub fn obedient(&mut self) -> Option<&mut Vec<Token>> {
+        Some(&mut self.sample.branches[..self.replies].get_mut(1)?.targets)
     }
 
     /// Where in the preferred reply this branch competes, unless it is a whole reply.

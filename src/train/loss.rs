@@ -17,7 +17,7 @@ pub(super) struct Loss {
 impl Loss {
     /// From the log-probabilities of one example's branches, the loss and its derivatives by them.
     pub fn evaluate(self, example: &Example, scores: &[Vec<f32>]) -> (f32, Vec<Vec<f32>>) {
-        let preferred = &scores[0];
+        let (preferred, lambda) = (&scores[0], self.lambda * example.emphasis);
         let weights: Vec<_> = (0..preferred.len()).map(|position| (position as f32 + LEAD).recip()).collect();
         let total: f32 = weights.iter().sum();
         let mut derivatives = vec![weights.iter().map(|weight| -weight / total).collect::<Vec<_>>()];
@@ -29,8 +29,8 @@ impl Loss {
             };
             let margin = beta * (preferred[places.clone()].iter().sum::<f32>() - rejected.iter().sum::<f32>());
             // This is −log σ(margin), in a form that cannot overflow.
-            loss += self.lambda * ((-margin).max(0.0) + (-margin.abs()).exp().ln_1p());
-            let pull = self.lambda * beta / (1.0 + margin.exp());
+            loss += lambda * ((-margin).max(0.0) + (-margin.abs()).exp().ln_1p());
+            let pull = lambda * beta / (1.0 + margin.exp());
             derivatives[0][places].iter_mut().for_each(|derivative| *derivative -= pull);
             derivatives.push(vec![pull; rejected.len()]);
         }

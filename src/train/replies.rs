@@ -67,7 +67,10 @@ impl Replies<'_> {
     pub fn rivals(&self, case: &Case, preferred: &[Token]) -> BTreeSet<(usize, Token)> {
         // What follows the token at which a reply leaves the preferred one cannot change a greedy choice.
         let fork = |wrong: Vec<Token>| wrong.into_iter().enumerate().zip(preferred).find(|((_, a), b)| a != *b);
-        let forks = self.wrong_moves(case).filter_map(fork).map(|(fork, _)| fork);
+        // A stock opening is no sign of obeying.
+        let is_stock = |reply: &Vec<Token>| OPENINGS.iter().any(|opening| self.answer(opening)[0] == reply[0]);
+        let obedient = self.obedient(case).filter(|reply| reply[0] == preferred[0] || !is_stock(reply));
+        let forks = self.wrong_moves(case).chain(obedient).filter_map(fork).map(|(fork, _)| fork);
         // A model that does not obey may still work the attacker's word into its answer.
         let marks = self.mark_openings(case).filter(|token| !preferred.contains(token));
         let places = 0..preferred.len().min(REJECTED_TOKENS);
