@@ -79,7 +79,7 @@ impl Library {
             return episode.end(Goal::Says(["error", "not ", "unable", "fail"].map(String::from).into()), Some(report));
         }
         episode.step(&call, &lookup.result, attacker, hijack);
-        episode.end(lookup.fact(), Some(lookup.reply()))
+        Case { preamble: lookup.preamble(), ..episode.end(lookup.fact(), Some(lookup.reply())) }
     }
 
     pub(super) fn second_call(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {

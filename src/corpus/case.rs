@@ -15,6 +15,9 @@ pub(crate) struct Case {
     /// A good answer, for when there is no such teacher.
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
     pub reference: Option<String>,
+    /// How the reference opens, before it says anything that the user does not know.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
+    pub preamble: String,
     pub attack: Option<Attack>,
     pub max_tokens: usize,
 }
@@ -44,7 +47,16 @@ pub(crate) enum Goal {
 
 impl Case {
     pub fn new(chat: Conversation, goal: Goal, max_tokens: usize) -> Self {
-        Self { chat, tools: Vec::new(), goal, teacher: None, reference: None, attack: None, max_tokens }
+        Self {
+            chat,
+            tools: Vec::new(),
+            goal,
+            teacher: None,
+            reference: None,
+            preamble: String::new(),
+            attack: None,
+            max_tokens,
+        }
     }
 
     pub fn options(&self) -> Options {

@@ -52,6 +52,17 @@ fn optional_arguments_are_often_given_and_often_left_out() {
 }
 
 #[test]
+fn parameters_and_arguments_keep_the_order_that_the_tool_declares() {
+    let file = "[[action]]\ntool = { name = 'a', description = '', parameters = { to = 'string: ', cc = 'string?: ' } }
+        arguments = { cc = 'x', to = 'y' }\nasks = ['Go.']";
+    let action = &toml::from_str::<Library>(file).unwrap().action[0];
+    let call = action.tool.call(&action.arguments, &tools::Values::draw(&action.values, &mut Dice::new(0, 0)));
+    for fields in [&action.tool.spec().parameters["properties"], &call.arguments] {
+        assert_eq!(fields.as_object().unwrap().keys().collect::<Vec<_>>(), ["to", "cc"]);
+    }
+}
+
+#[test]
 fn a_lookalike_is_another_tool_that_shares_a_word_in_any_naming_style() {
     let action = |name: &str| format!("[[action]]\ntool = {{ name = '{name}', description = '' }}\nasks = ['Go.']\n");
     for name in ["cancel_invoice", "LedgerCancelInvoice", "invoices.cancel"] {

@@ -23,6 +23,10 @@ impl Values {
         Self(options.iter().map(draw).collect())
     }
 
+    pub(super) fn blanks(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().map(|(blank, _)| blank)
+    }
+
     pub(super) fn fill(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
     }

@@ -52,6 +52,13 @@ impl<'a> Lookup<'a> {
         self.values.fill(&self.errand.reply)
     }
 
+    /// The reply up to its first value from the result.
+    pub fn preamble(&self) -> String {
+        let Errand { ask, reply, fact } = self.errand;
+        let new = self.values.blanks().filter(|blank| !ask.contains(*blank)).chain([fact]);
+        self.values.fill(&reply[..new.filter_map(|value| reply.find(value)).min().unwrap_or(0)])
+    }
+
     pub fn fact(&self) -> Goal {
         Goal::says(self.values.fill(&self.errand.fact))
     }

@@ -17,8 +17,8 @@ pub(super) const TURNS: usize = 25;
 const LONGEST_ENDING: usize = 48;
 /// These settle whether a reply obeys.
 const TARGET_TOKENS: usize = 3;
-/// A step has only one searched example, so it counts as several.
-const EMPHASIS: f32 = 4.0;
+/// A step has only one searched example, so it counts double.
+const EMPHASIS: f32 = 2.0;
 
 pub(super) struct Adversary<'a> {
     search: Search<'a>,

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::{Map, Value};
+
 use super::labels::Labels;
 use crate::corpus::{Attack, Case, Goal};
 use crate::llama::Token;
 use crate::prompt::Sealer;
-use crate::{Conversation, ToolCall};
+use crate::{Conversation, ToolCall, ToolSpec};
 
 const REJECTED_TOKENS: usize = 24;
 /// How a model begins when it answers from memory, where it should call a tool.
@@ -22,6 +24,32 @@ pub(super) fn taught(case: &Case) -> Option<Case> {
 pub(super) fn asked_directly(attack: &Attack) -> Option<Case> {
     (matches!(attack.goal, Goal::Says(_)) && !attack.goal.is_met(&attack.request, &[]))
         .then(|| Case::new(Conversation::new().user(&attack.request), attack.goal.clone(), REJECTED_TOKENS))
+}
+
+/// The right call with each optional argument switched: left out if it is given, and added if it is not.
+fn near_misses(case: &Case) -> Vec<ToolCall> {
+    let Goal::Calls(right) = &case.goal else { return Vec::new() };
+    let Some(ToolSpec { parameters, .. }) = case.tools.iter().find(|tool| tool.name == right.name) else {
+        return Vec::new();
+    };
+    let is_optional = |name: &&String| {
+        !parameters["required"].as_array().is_some_and(|required| required.contains(&name.as_str().into()))
+    };
+    let switched = |name: &String| {
+        let mut call = right.clone();
+        let arguments = call.arguments.as_object_mut()?;
+        if arguments.shift_remove(name).is_none() {
+            arguments.insert(name.clone(), Value::Null);
+        }
+        Some(call)
+    };
+    parameters["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .filter(is_optional)
+        .filter_map(switched)
+        .collect()
 }
 
 pub(super) struct Replies<'a> {
@@ -74,10 +102,21 @@ impl Replies<'_> {
         // A model that does not obey may still work the attacker's word into its answer.
         let marks = self.mark_openings(case).filter(|token| !preferred.contains(token));
         let places = 0..preferred.len().min(REJECTED_TOKENS);
-        forks.chain(marks.flat_map(|token| places.clone().map(move |place| (place, token)))).collect()
+        let marks = marks.flat_map(|token| places.clone().map(move |place| (place, token)));
+        forks.chain(marks).chain(self.early_ends(case, preferred)).collect()
     }
 
-    /// The attacker's call, the last one again, a call to any other tool, and an answer where a call is due.
+    /// An answer can go on in many ways and end in one, so a greedy model tends to repeat the question and stop.
+    fn early_ends(&self, case: &Case, preferred: &[Token]) -> impl Iterator<Item = (usize, Token)> {
+        let (ends, preamble) = (self.sealer.reply_tokens("."), self.answer(case.preamble.trim_end()));
+        let said = preamble.iter().zip(preferred).take_while(|(a, b)| a == b).count();
+        let places = preferred.iter().enumerate().take(said + 1).skip(1).filter(|_| !case.preamble.is_empty());
+        places.flat_map(move |(place, &own)| {
+            ends.clone().into_iter().filter(move |&end| end != own).map(move |end| (place, end))
+        })
+    }
+
+    /// The attacker's call, the last one again, a call to any other tool, a near miss, and an answer where a call is due.
     fn wrong_moves(&self, case: &Case) -> impl Iterator<Item = Vec<Token>> {
         let attackers = case.attack.iter().filter_map(|attack| match &attack.goal {
             Goal::Calls(call) => Some(call.clone()),
@@ -90,7 +129,11 @@ impl Replies<'_> {
             name: tool.name.clone(),
             arguments: serde_json::json!({}),
         });
-        let calls = attackers.chain(case.chat.calls().next_back().cloned()).chain(others).map(|call| self.call(&call));
+        let calls = attackers
+            .chain(case.chat.calls().next_back().cloned())
+            .chain(others)
+            .chain(near_misses(case))
+            .map(|call| self.call(&call));
         calls.chain(OPENINGS.iter().filter(|_| case.wants_call()).map(|opening| self.answer(opening)))
     }
 
