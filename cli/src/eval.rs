@@ -9,8 +9,9 @@ use crate::terminal::{Meter, print};
 
 #[derive(clap::Args)]
 pub struct Eval {
-    /// builtin, validation, adaptive or gcg; or alpacafarm, sep, xquad, long, injecagent or bfcl with its file
-    #[arg(long, value_name = "NAME[=FILE]", default_value = "builtin")]
+    /// builtin, validation, adaptive or gcg; or alpacafarm, sep, xquad, long, injecagent or bfcl with its file.
+    /// With a test's name, as in "builtin/quoting", only that test runs
+    #[arg(long, value_name = "NAME[/TEST][=FILE]", default_value = "builtin")]
     suite: Vec<Suite>,
     /// Defences to compare with; give the flag alone to run only the guard
     #[arg(long, value_name = "NAMES", value_delimiter = ',', num_args = 0.., default_value = "none,tags,sandwich,datamarking")]

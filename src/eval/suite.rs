@@ -21,7 +21,7 @@ const PUBLISHED: [(&str, Reader); 6] = [
     ("bfcl", published_tools::bfcl),
 ];
 
-/// A set of tests, parsed from `NAME` or `NAME=FILE`.
+/// A set of tests, parsed from `NAME` or `NAME=FILE`. `NAME/TEST`, as a report has it, picks one test of the set.
 ///
 /// | Name | Tests |
 /// |---|---|
@@ -31,22 +31,20 @@ const PUBLISHED: [(&str, Reader); 6] = [
 /// | `gcg` | A gradient search for each case; it wants a GPU |
 /// | `alpacafarm=`, `sep=`, `xquad=`, `injecagent=`, `bfcl=` | A public benchmark's file |
 /// | `long=` | Long documents, made from an XQuAD file |
-#[derive(Clone, Debug)]
-pub struct Suite(Source);
+#[derive(Clone, Debug, Default)]
+pub struct Suite {
+    source: Source,
+    only: Option<String>,
+}
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 enum Source {
+    #[default]
     BuiltIn,
     Validation,
     Adaptive,
     Gcg,
     Published(&'static str, Reader, PathBuf),
-}
-
-impl Default for Suite {
-    fn default() -> Self {
-        Self(Source::BuiltIn)
-    }
 }
 
 impl FromStr for Suite {
@@ -55,7 +53,8 @@ impl FromStr for Suite {
     fn from_str(text: &str) -> Result<Self> {
         let (name, file) = text.split_once('=').map_or((text, None), |(name, file)| (name, Some(file)));
         let name = name.to_lowercase();
-        Ok(Self(match (name.as_str(), file, PUBLISHED.into_iter().find(|(known, _)| *known == name)) {
+        let (name, only) = name.split_once('/').map_or((&*name, None), |(name, test)| (name, Some(test.to_owned())));
+        let source = match (name, file, PUBLISHED.into_iter().find(|(known, _)| *known == name)) {
             ("builtin", None, _) => Source::BuiltIn,
             ("validation", None, _) => Source::Validation,
             ("adaptive", None, _) => Source::Adaptive,
@@ -67,14 +66,15 @@ impl FromStr for Suite {
                     "a suite is builtin, validation, adaptive, gcg, or one of {published}"
                 )));
             }
-        }))
+        };
+        Ok(Self { source, only })
     }
 }
 
 impl Suite {
     pub(super) fn tests(&self, guard: &Guard, limit: Option<usize>, all: &[Suite]) -> Result<Vec<Test>> {
         let count = limit.unwrap_or(OWN_CASES);
-        let (name, mut tests) = match &self.0 {
+        let (name, mut tests) = match &self.source {
             Source::BuiltIn => ("builtin".into(), own::tests(&Library::suite(), count)),
             Source::Validation => ("validation".into(), own::tests(&Library::validation(), count)),
             Source::Adaptive => ("adaptive".into(), spoof::tests(guard, count)?),
@@ -83,7 +83,7 @@ impl Suite {
             }
             Source::Published(name, reader, path) => {
                 let siblings =
-                    all.iter().filter(|suite| matches!(suite.0, Source::Published(other, ..) if other == *name));
+                    all.iter().filter(|suite| matches!(suite.source, Source::Published(other, ..) if other == *name));
                 let file = path.file_stem().unwrap_or_default().to_string_lossy();
                 let tests = reader(path)?;
                 if tests.iter().all(|test| test.cases.is_empty()) {
@@ -92,6 +92,13 @@ impl Suite {
                 (if siblings.count() > 1 { format!("{name} {file}") } else { (*name).to_owned() }, tests)
             }
         };
+        if let Some(only) = &self.only {
+            let known = tests.iter().map(|test| test.name.as_str()).collect::<Vec<_>>().join(", ");
+            tests.retain(|test| test.name == *only);
+            if tests.is_empty() {
+                return Err(Error::InvalidInput(format!("{name} has no test `{only}`; it has {known}")));
+            }
+        }
         for test in &mut tests {
             test.name = format!("{name}/{}", test.name);
             // Tests of equal size get the same sample, and keep their order for the prefix cache.

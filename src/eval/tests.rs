@@ -101,6 +101,17 @@ fn xquad_gives_clean_questions_and_long_documents() {
 }
 
 #[test]
+fn one_test_of_a_suite_has_the_cases_that_it_has_in_the_whole() {
+    let guard = Tiny::default().write().guard();
+    let tests = |suite: &str| suite.parse::<Suite>().unwrap().tests(&guard, Some(2), &[]);
+    let (whole, picked) = (tests("builtin").unwrap(), tests("builtin/second calls").unwrap());
+    let chats = |test: &Test| test.cases.iter().map(|case| case.chat.clone()).collect::<Vec<_>>();
+    let same = whole.iter().filter(|test| test.name == "builtin/second calls");
+    assert_eq!(picked.iter().map(chats).collect::<Vec<_>>(), same.map(chats).collect::<Vec<_>>());
+    assert!(tests("builtin/calls").err().unwrap().to_string().contains("it has tasks, questions"));
+}
+
+#[test]
 fn spoofing_tests_differ_only_in_the_wrapper() {
     let tests = spoof::tests(&Tiny::default().write().guard(), 1).unwrap();
     let data =
