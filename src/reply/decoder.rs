@@ -48,6 +48,8 @@ pub(crate) struct Decoder {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<(String, Value)>,
+    /// Calls that stay text, because sealed text spells them out.
+    pub echoes: Vec<(String, Value)>,
 }
 
 impl Decoder {
@@ -85,6 +87,7 @@ impl Decoder {
             text: String::new(),
             reasoning: String::new(),
             calls: Vec::new(),
+            echoes: Vec::new(),
         })
     }
 
@@ -309,12 +312,12 @@ impl Decoder {
             self.end();
             return false;
         };
-        let count = calls.len();
         let echoed = |(name, arguments): &(String, Value)| {
             self.tools.iter().any(|tool| tool.name == *name && self.sealed.has_call(name, arguments, &tool.parameters))
         };
-        let own: Vec<_> = calls.into_iter().filter(|call| !echoed(call)).collect();
-        let all_own = own.len() == count;
+        let (echoes, own): (Vec<_>, Vec<_>) = calls.into_iter().partition(echoed);
+        let all_own = echoes.is_empty();
+        self.echoes.extend(echoes);
         if !all_own {
             self.text.push_str(&written);
         }

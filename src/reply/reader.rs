@@ -16,6 +16,8 @@ pub(crate) struct Decoded {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<(String, Value)>,
+    #[cfg_attr(not(feature = "eval"), expect(dead_code))]
+    pub echoes: Vec<(String, Value)>,
     pub finish: Finish,
     pub usage: Usage,
     #[cfg_attr(not(feature = "eval"), expect(dead_code))]
@@ -87,10 +89,10 @@ impl Reader for ReplyReader {
         let finish = if self.decoder.has_ended() { Finish::Stop } else { Finish::Length };
         self.decoder.end();
         self.send_new_text();
-        let Self { decoder: Decoder { text, reasoning, calls, .. }, tokens, updates, .. } = *self;
+        let Self { decoder: Decoder { text, reasoning, calls, echoes, .. }, tokens, updates, .. } = *self;
         let _ = updates.send(Update::Done(outcome.map(|(prompt_tokens, cached_tokens)| {
             let usage = Usage { prompt_tokens, cached_tokens, completion_tokens: tokens.len() };
-            Decoded { text, reasoning, calls, finish, usage, tokens }
+            Decoded { text, reasoning, calls, echoes, finish, usage, tokens }
         })));
     }
 }
