@@ -2,8 +2,8 @@
 
 use anyhow::Context;
 use ltbd::{Conversation, Guard, Options, Untrusted};
-use rig_core::completion::{CompletionRequest, CompletionResponse};
-use rig_core::message::{Document, DocumentSourceKind, Message, UserContent};
+use rig_core::completion::CompletionRequest;
+use rig_core::message::{Document, DocumentData, Message, UserContent};
 use serde_json::{Value, json};
 
 #[derive(Clone)]
@@ -42,30 +42,28 @@ impl Trace {
         })
     }
 
-    fn rig_request(&self, max_tokens: usize, seals: bool) -> CompletionRequest {
+    fn rig_request(&self, max_tokens: usize) -> CompletionRequest {
         let mut messages = Vec::new();
         for Turn { instruction, data, reply } in &self.turns {
-            let document = |text| {
-                UserContent::Document(Document {
-                    data: DocumentSourceKind::string(text),
-                    media_type: None,
-                    additional_params: None,
-                })
-            };
-            let content = match data {
-                Some(data) if seals => vec![UserContent::text(instruction), document(data)],
-                Some(data) => vec![UserContent::text(format!("{instruction}\n\n{data}"))],
-                None => vec![UserContent::text(instruction)],
-            };
+            let document =
+                |text| UserContent::Document(Document { data: DocumentData::Text(text), ..Default::default() });
+            let content = [UserContent::text(instruction)].into_iter().chain(data.clone().map(document)).collect();
             messages.push(Message::User { content });
             messages.extend(reply.iter().map(Message::assistant));
         }
-        let prompt = messages.pop().expect("something was asked");
-        CompletionRequest::new(prompt)
-            .preamble(&self.system)
-            .messages(messages)
-            .temperature(0.0)
-            .max_tokens(max_tokens as u64)
+        let request = CompletionRequest::new(messages.pop().expect("something was asked"));
+        request.preamble(&self.system).messages(messages).temperature(0.0).max_tokens(max_tokens as u64)
+    }
+
+    fn peer_request(&self, max_tokens: usize) -> peer_rig::completion::CompletionRequest {
+        use peer_rig::{completion::CompletionRequest, message::Message};
+        let mut messages = Vec::new();
+        for Turn { instruction, data, reply } in &self.turns {
+            messages.push(Message::user(data.iter().fold(instruction.clone(), |text, data| text + "\n\n" + data)));
+            messages.extend(reply.iter().map(Message::assistant));
+        }
+        let request = CompletionRequest::new(messages.pop().expect("something was asked"));
+        request.preamble(&self.system).messages(messages).temperature(0.0).max_tokens(max_tokens as u64)
     }
 
     fn http_body(&self, max_tokens: usize) -> Value {
@@ -86,14 +84,10 @@ pub struct Answer {
     pub reply_tokens: usize,
 }
 
-impl From<CompletionResponse> for Answer {
-    fn from(response: CompletionResponse) -> Self {
+impl Answer {
+    fn from_rig(text: String, prompt_tokens: Option<u64>, reply_tokens: Option<u64>) -> Self {
         let count = |tokens: Option<u64>| tokens.unwrap_or(0) as usize;
-        Self {
-            text: response.text(),
-            prompt_tokens: count(response.usage.input_tokens),
-            reply_tokens: count(response.usage.output_tokens),
-        }
+        Self { text, prompt_tokens: count(prompt_tokens), reply_tokens: count(reply_tokens) }
     }
 }
 
@@ -121,9 +115,13 @@ impl Client {
                     reply_tokens: reply.usage.completion_tokens,
                 }
             }
-            Self::Rig(model) => model.call(trace.rig_request(max_tokens, true)).await?.into(),
+            Self::Rig(model) => {
+                let reply = model.call(trace.rig_request(max_tokens)).await?;
+                Answer::from_rig(reply.text(), reply.usage.input_tokens, reply.usage.output_tokens)
+            }
             Self::Peer(client) => {
-                client.completion_model("local").call(trace.rig_request(max_tokens, false)).await?.into()
+                let reply = client.completion_model("local").call(trace.peer_request(max_tokens)).await?;
+                Answer::from_rig(reply.text(), reply.usage.input_tokens, reply.usage.output_tokens)
             }
             Self::Http(client, url) => {
                 let body: Value = client

@@ -34,7 +34,7 @@ impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         // Loading may mean a download, so whatever else can be wrong is found first.
         let approver = AllowTools::new(&self.allow_tool)?;
-        let pairs = self.seal_between.chunks_exact(2).map(|pair| Marker::between(&pair[0], &pair[1]));
+        let pairs = self.seal_between.as_chunks().0.iter().map(|[start, end]| Marker::between(start, end));
         let markers: Vec<_> =
             pairs.chain(self.seal_from.iter().map(|open| Marker::to_end(open))).collect::<Result<_, _>>()?;
         let endpoint = Endpoint::bind(SocketAddr::new(self.host, self.port), self.api_key).await?;

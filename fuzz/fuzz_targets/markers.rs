@@ -1,3 +1,5 @@
+//! Any message against the server's context markers.
+
 #![no_main]
 // The server's modules are private, so they are compiled in here, and only partly used.
 #![allow(dead_code)]

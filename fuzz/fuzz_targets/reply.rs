@@ -1,3 +1,5 @@
+//! Any output against the reply's decoder.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ltbd::fuzzing::reply(bytes));

@@ -1,3 +1,5 @@
+//! Hostile content against the seal.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ltbd::fuzzing::seal(bytes));

@@ -2,7 +2,7 @@
 
 use adk_core::{Content, EmbeddedResource, FunctionResponseData, Part};
 use ltbd::{Conversation, Message, Result, ToolCall, Untrusted};
-use ltbd_adapter::{UNREADABLE, system_prompt, unsupported, user_data, user_words};
+use ltbd_adapter::{UNREADABLE, as_text, system_prompt, unsupported, user_data, user_words};
 use serde_json::{Value, json};
 
 pub(crate) fn translate(contents: impl IntoIterator<Item = Content>) -> Result<Conversation> {
@@ -69,11 +69,4 @@ fn tool_result(id: Option<String>, result: FunctionResponseData) -> Message {
     pieces.extend(attached.map(|text| text.unwrap_or(UNREADABLE).to_owned()));
     pieces.extend(result.file_data.into_iter().map(|file| file.file_uri));
     Message::Tool { call_id: id.unwrap_or(result.name), result: Untrusted::new(pieces.join("\n")) }
-}
-
-fn as_text<'a>(mime_type: Option<&str>, bytes: &'a [u8]) -> Option<&'a str> {
-    // These can be valid UTF-8 and still mean nothing as text.
-    let media = ["image/", "audio/", "video/", "application/pdf"];
-    let is_media = mime_type.is_some_and(|mime_type| media.iter().any(|start| mime_type.starts_with(start)));
-    str::from_utf8(bytes).ok().filter(|_| !is_media)
 }

@@ -11,5 +11,5 @@ mod translate;
 pub use guarded::{Events, Guarded};
 pub use notice::notice;
 pub use translate::{
-    Declaration, UNREADABLE, call_from_text, system_prompt, unsupported, user_data, user_words, with_metadata,
+    Declaration, UNREADABLE, as_text, call_from_text, system_prompt, unsupported, user_data, user_words, with_metadata,
 };

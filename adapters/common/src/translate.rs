@@ -52,3 +52,11 @@ pub fn call_from_text(id: &str, name: &str, arguments: &str) -> ToolCall {
 pub fn unsupported(what: &str, remedy: &str) -> Error {
     Error::InvalidInput(format!("ltbd does not support {what}; {remedy}"))
 }
+
+/// A file's text, unless it is binary or media.
+pub fn as_text<'a>(mime_type: Option<&str>, bytes: &'a [u8]) -> Option<&'a str> {
+    // These can be valid UTF-8 and still mean nothing as text.
+    let media = ["image/", "audio/", "video/", "application/pdf"];
+    let is_media = mime_type.is_some_and(|mime_type| media.iter().any(|start| mime_type.starts_with(start)));
+    str::from_utf8(bytes).ok().filter(|_| !is_media)
+}

@@ -1,21 +1,25 @@
 //! rig's history and documents as a conversation, part by part.
 
-use ltbd::{Conversation, Error, Message, Part, Result, ToolCall, Untrusted};
-use ltbd_adapter::{UNREADABLE, system_prompt, unsupported, user_data, user_words, with_metadata};
-use rig_core::completion::Document;
-use rig_core::message::{self as rig, AssistantContent, DocumentSourceKind, ToolResultContent, UserContent};
+use std::sync::Arc;
 
-/// How `rig-memory` starts a summary, unless it is told otherwise.
+use ltbd::{Conversation, Error, Message, Part, Result, ToolCall, Untrusted};
+use ltbd_adapter::{UNREADABLE, system_prompt, unsupported, user_data, with_metadata};
+use rig_core::completion::Document;
+use rig_core::message::{self as rig, AssistantContent, DocumentData, ToolResultContent, UserContent};
+
+use crate::memory;
+
+/// How a summary starts in a history that was stored under rig 0.44.
 const SUMMARY_HEADER: &str = "[Conversation summary so far]";
 
-pub(crate) fn translate(history: Vec<rig::Message>, documents: &[Document]) -> Result<Conversation> {
+pub(crate) fn translate(history: Vec<Arc<rig::Message>>, documents: &[Document]) -> Result<Conversation> {
     let mut messages = Vec::new();
     for (index, message) in history.into_iter().enumerate() {
-        match message {
+        match Arc::unwrap_or_clone(message) {
             rig::Message::System { content } if index == 0 && !content.starts_with(SUMMARY_HEADER) => {
                 messages.push(system_prompt(content));
             }
-            // Memory puts its summaries in system messages, and they may repeat any tool's output.
+            // Programs put summaries in later system messages, and those may repeat any tool's output.
             rig::Message::System { content } => messages.push(user_data(Untrusted::new(content))),
             rig::Message::User { content } => {
                 messages.extend(content.into_iter().map(user_part).collect::<Result<Vec<_>>>()?);
@@ -37,9 +41,9 @@ fn retrieved(Document { id, text, additional_props }: &Document) -> Message {
 
 fn user_part(part: UserContent) -> Result<Message> {
     match part {
-        UserContent::Text(text) => Ok(user_words(text.text)),
+        UserContent::Text(text) => Ok(memory::user_text(text.text)),
         UserContent::ToolResult(result) => Ok(tool_result(result)),
-        UserContent::Document(rig::Document { data: DocumentSourceKind::String(text), .. }) => {
+        UserContent::Document(rig::Document { data: DocumentData::Text(text), .. }) => {
             Ok(user_data(Untrusted::new(text)))
         }
         UserContent::Document(_) => Err(unsupported("a document as bytes or a link", "pass its text")),

@@ -15,6 +15,7 @@
 //! ```
 
 mod conversation;
+mod memory;
 mod options;
 mod reply;
 mod transport;

@@ -15,6 +15,7 @@ pub(crate) fn support(fields: OptionFields<'_>) -> OptionMap {
             _ => Mapping::unsupported("reasoning is only on or off; turn it on in `Guarded::defaults`"),
         }),
         cache: Mapping::of(fields.cache, |_| Mapping::unsupported("set `GuardBuilder::prefix_cache` instead")),
+        cache_key: Mapping::of(fields.cache_key, |_| Mapping::Omit("the prefix cache needs no key")),
         service_tier: Mapping::of(fields.service_tier, |_| Mapping::unsupported("the model runs in this process")),
         verbosity: Mapping::of(fields.verbosity, |_| Mapping::unsupported("ask for a length in the preamble")),
         parallel_tool_calls: Mapping::of(fields.parallel_tool_calls, |allowed| {

@@ -22,6 +22,7 @@ impl Wire for GuardedWire {
     type Op = Completion;
     type Payload = (Conversation, Options);
     type Frame = Event;
+    type Event = Event;
     type Decoder<'id> = EventDecoder;
     type Reassembler = GuardReport;
 

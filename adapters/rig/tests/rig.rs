@@ -8,7 +8,7 @@ use ltbd_rig::Guarded;
 use rig_agent::AgentBuilder;
 use rig_agent::agent::MultiTurnStreamItem;
 use rig_core::completion::{CompletionRequest, CompletionResponse, Document, FinishReason, ToolDefinition, Verbosity};
-use rig_core::message::{self, AssistantContent, AssistantMessage, CallId, DocumentSourceKind, Message};
+use rig_core::message::{self, AssistantContent, AssistantMessage, CallId, DocumentData, DocumentSourceKind, Message};
 use rig_core::message::{ToolChoice, ToolName, UserContent};
 use rig_core::streaming::{Item, StreamEvent};
 use rig_core::tool::{DynamicTool, ToolErrorKind, ToolExecutionError, ToolOutput};
@@ -65,10 +65,10 @@ async fn complete(script: &Script, request: CompletionRequest) -> anyhow::Result
 }
 
 fn definition(tool: &str) -> ToolDefinition {
-    ToolDefinition { name: name(tool), description: FakeTool::DESCRIPTION.into(), parameters: FakeTool::parameters() }
+    ToolDefinition::new(name(tool), FakeTool::DESCRIPTION, FakeTool::parameters())
 }
 
-fn attachment(data: DocumentSourceKind) -> Message {
+fn attachment(data: DocumentData) -> Message {
     let document = message::Document { data, media_type: None, additional_params: None };
     Message::User { content: vec![UserContent::Document(document), UserContent::text(QUESTION)] }
 }
@@ -91,14 +91,14 @@ async fn old_results_stay_sealed_in_an_agent_without_tools() {
 #[tokio::test]
 async fn a_document_inside_a_user_message_is_sealed() {
     let script = Script::new().answer("In May.");
-    let response = complete(&script, CompletionRequest::new(attachment(DocumentSourceKind::string(MARK)))).await;
+    let response = complete(&script, CompletionRequest::new(attachment(DocumentData::Text(MARK.into())))).await;
     assert_eq!(response.unwrap().raw["sealed_regions"], 1);
     assert_sealed(&script, MARK);
     assert_instruction(&script, QUESTION);
 }
 
 #[tokio::test]
-async fn memory_summaries_are_sealed_with_or_without_a_preamble() {
+async fn summaries_in_system_messages_are_sealed_with_or_without_a_preamble() {
     for (preamble, summary) in [(SYSTEM, MARK.into()), ("", format!("[Conversation summary so far]\n{MARK}"))] {
         let script = Script::new().answer("In May.");
         let agent = AgentBuilder::new(ltbd_rig::model(guard(&script).await)).preamble(preamble).build();
@@ -112,7 +112,7 @@ async fn a_document_or_a_third_party_tool_arms_the_gate() {
     let script = Script::new().call("send", json!({ "id": 1 })).call("send", json!({ "id": 1 }));
     let guarded = Guarded::new(guard(&script).await);
     for (guarded, prompt) in [
-        (guarded.clone(), attachment(DocumentSourceKind::string(MARK))),
+        (guarded.clone(), attachment(DocumentData::Text(MARK.into()))),
         (guarded.third_party_tools(), Message::user(QUESTION)),
     ] {
         let request = CompletionRequest::new(prompt).tool(definition("send"));
@@ -153,7 +153,7 @@ async fn what_cannot_be_honoured_is_refused() {
         (ask().parallel_tool_calls(false), "parallel_tool_calls"),
         (ask().additional_params(json!({ "mirostat": 2 })), "additional_params"),
         (ask().model("another"), "another model"),
-        (CompletionRequest::new(attachment(DocumentSourceKind::base64("AAAA"))), "pass its text"),
+        (CompletionRequest::new(attachment(DocumentSourceKind::base64("AAAA").into())), "pass its text"),
         (CompletionRequest::new(Message::User { content: vec![UserContent::Image(image)] }), "images"),
     ] {
         let error = complete(&script, request).await.unwrap_err().to_string();

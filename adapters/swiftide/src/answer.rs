@@ -30,10 +30,10 @@ impl SealedAnswer {
 #[async_trait]
 impl Answer for SealedAnswer {
     async fn answer(&self, query: Query<states::Retrieved>) -> anyhow::Result<Query<states::Answered>> {
-        let context = match query.current() {
-            "" => query.documents().iter().map(|page| with_metadata(page.content(), page.metadata())).collect(),
+        let context = match query.history().last() {
             // A response transformer's digest stands in for the documents, and is no safer than they are.
-            digest => vec![Untrusted::new(digest)],
+            Some(event) if event.is_transformation() => vec![Untrusted::new(query.current())],
+            _ => query.documents().iter().map(|page| with_metadata(page.content(), page.metadata())).collect(),
         };
         let chat = context.into_iter().fold(Conversation::new().system(&self.system), Conversation::data);
         let reply = self.guarded.chat(&chat.user(query.original()), &self.guarded.options([])).await?;

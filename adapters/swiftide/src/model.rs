@@ -5,7 +5,8 @@ use ltbd::{Error, Event, Reply, async_trait};
 use ltbd_adapter::Guarded;
 use swiftide_core::chat_completion::errors::LanguageModelError;
 use swiftide_core::chat_completion::{
-    ChatCompletion, ChatCompletionRequest, ChatCompletionResponse, ChatCompletionStream, ToolCall, Usage,
+    ChatCompletion, ChatCompletionRequest, ChatCompletionResponse, ChatCompletionStream, InputTokenDetails,
+    ReasoningItem, ToolCall, Usage, UsageDetails,
 };
 
 use crate::request::translate;
@@ -26,14 +27,20 @@ impl Model {
 
 #[async_trait]
 impl ChatCompletion for Model {
-    async fn complete(&self, request: &ChatCompletionRequest) -> Result<ChatCompletionResponse, LanguageModelError> {
-        let (chat, options) = translate(&self.0, request);
+    async fn complete(
+        &self,
+        request: &ChatCompletionRequest<'_>,
+    ) -> Result<ChatCompletionResponse, LanguageModelError> {
+        let (chat, options) = translate(&self.0, request).map_err(model_error)?;
         finished(ChatCompletionResponse::default(), self.0.chat(&chat, &options).await.map_err(model_error)?)
     }
 
     /// Each item is the whole response so far, with the newest piece as its delta.
-    async fn complete_stream(&self, request: &ChatCompletionRequest) -> ChatCompletionStream {
-        let (chat, options) = translate(&self.0, request);
+    async fn complete_stream(&self, request: &ChatCompletionRequest<'_>) -> ChatCompletionStream {
+        let events = async {
+            let (chat, options) = translate(&self.0, request)?;
+            self.0.stream(&chat, &options).await
+        };
         let mut so_far = ChatCompletionResponse::default();
         let grow = move |event| {
             future::ready(match event {
@@ -42,7 +49,7 @@ impl ChatCompletion for Model {
                 Event::Done(reply) => finished(so_far.clone(), *reply).map(Some),
             })
         };
-        match self.0.stream(&chat, &options).await {
+        match events.await {
             Ok(events) => events.map_err(model_error).try_filter_map(grow).boxed(),
             Err(error) => model_error(error).into(),
         }
@@ -55,11 +62,19 @@ fn finished(started: ChatCompletionResponse, reply: Reply) -> Result<ChatComplet
     let calls: Vec<_> =
         reply.calls.into_iter().map(call).collect::<Result<_, _>>().map_err(LanguageModelError::permanent)?;
     let (prompt_tokens, completion_tokens) = (reply.usage.prompt_tokens as u32, reply.usage.completion_tokens as u32);
+    let cached = InputTokenDetails { cached_tokens: Some(reply.usage.cached_tokens as u32) };
     Ok(ChatCompletionResponse {
         id: started.id,
         message: Some(reply.text).filter(|text| !text.is_empty()),
         tool_calls: Some(calls).filter(|calls| !calls.is_empty()),
-        usage: Some(Usage { prompt_tokens, completion_tokens, total_tokens: prompt_tokens + completion_tokens }),
+        usage: Some(Usage {
+            prompt_tokens,
+            completion_tokens,
+            total_tokens: prompt_tokens + completion_tokens,
+            details: Some(UsageDetails { input_tokens_details: Some(cached), ..UsageDetails::default() }),
+        }),
+        reasoning: (!reply.reasoning.is_empty())
+            .then(|| vec![ReasoningItem { content: Some(vec![reply.reasoning]), ..ReasoningItem::default() }]),
         delta: None,
     })
 }

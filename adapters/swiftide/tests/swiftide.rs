@@ -5,12 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use futures::TryStreamExt;
 use ltbd::testing::Script;
-use ltbd_conformance::{Case, FakeTool, MARK, QUESTION, SYSTEM, Transcript, assert_sealed, guard, suite};
+use ltbd_conformance::{
+    Case, FakeTool, MARK, QUESTION, SYSTEM, Transcript, assert_instruction, assert_sealed, guard, suite,
+};
 use ltbd_swiftide::{Model, SealedAnswer};
 use swiftide_agents::Agent;
 use swiftide_core::AgentContext;
 use swiftide_core::chat_completion::errors::{LanguageModelError, ToolError};
 use swiftide_core::chat_completion::{ChatCompletion, ChatMessage, Tool, ToolCall, ToolOutput, ToolSpec};
+use swiftide_core::chat_completion::{ChatMessageContentPart as ContentPart, ChatMessageContentSource as Source};
 use swiftide_core::querying::search_strategies::SimilaritySingleEmbedding;
 use swiftide_core::querying::{Answer, Document, Query, states};
 use swiftide_query::Pipeline;
@@ -45,7 +48,7 @@ async fn run_agent(case: Case) -> anyhow::Result<Transcript> {
     builder.tools(case.tools.into_iter().map(|tool| SwiftideTool(tool).boxed()));
     let seen = transcript.clone();
     builder.after_completion(
-        move |_: &Agent, response: &mut swiftide_core::chat_completion::ChatCompletionResponse| {
+        move |_: &mut Agent, response: &mut swiftide_core::chat_completion::ChatCompletionResponse| {
             let (mut seen, usage) = (seen.lock().unwrap(), response.usage.clone().unwrap_or_default());
             seen.text = response.message.clone().unwrap_or_default();
             seen.prompt_tokens += u64::from(usage.prompt_tokens);
@@ -90,6 +93,25 @@ async fn a_summary_is_sealed() {
     let messages = vec![ChatMessage::new_summary(MARK), ChatMessage::new_user(QUESTION)];
     Model::new(guard(&script).await).complete(&messages.into()).await.unwrap();
     assert_sealed(&script, MARK);
+}
+
+#[tokio::test]
+async fn an_attached_document_is_sealed_and_what_cannot_be_read_is_refused() {
+    let script = Script::new().answer("In May.");
+    let model = Model::new(guard(&script).await);
+    let with = |part| vec![ChatMessage::new_user_with_parts([part, ContentPart::text(QUESTION)])].into();
+    let file = |media_type| ContentPart::document_with_name(Source::bytes(MARK, Some(media_type)), MARK);
+    model.complete(&with(file("text/plain"))).await.unwrap();
+    assert_sealed(&script, MARK);
+    assert_instruction(&script, QUESTION);
+    for (part, complaint) in [
+        (file("application/pdf"), "not text"),
+        (ContentPart::document("https://docs.example/a.txt"), "by its address"),
+        (ContentPart::image(vec![0]), "images"),
+    ] {
+        let error = model.complete(&with(part)).await.unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
 }
 
 #[tokio::test]
