@@ -48,9 +48,7 @@ fn quantise(values: &[f32], limit: f32, zero: u8, bytes: &mut [u8]) -> f32 {
 impl Tile {
     /// From one row of `inputs` values for each output.
     fn new(gemm: &Gemm, values: &[f32], inputs: usize) -> Self {
-        // Without VNNI, x86 adds pairs of products in 16 bits.
-        let limit = if gemm.may_saturate() { 63.0 } else { 127.0 };
-        let mut bytes = vec![0; values.len()];
+        let (limit, mut bytes) = (Int8Matrix::largest_weight(), vec![0; values.len()]);
         let rows = values.chunks(inputs).zip(bytes.chunks_mut(inputs));
         let scales: Vec<_> = rows.map(|(values, bytes)| quantise(values, limit, 0, bytes)).collect();
         let matrix = NdTensorView::from_data([scales.len(), inputs], bytemuck::cast_slice::<u8, i8>(&bytes));
@@ -59,6 +57,11 @@ impl Tile {
 }
 
 impl Int8Matrix {
+    /// Without VNNI, x86 adds pairs of products in 16 bits, which costs the weights a bit.
+    pub fn largest_weight() -> f32 {
+        if Gemm::new().may_saturate() { 63.0 } else { 127.0 }
+    }
+
     /// A stored matrix, and its transpose.
     pub fn both_ways(source: &TensorInfo) -> Result<[Self; 2]> {
         let slab = |rows: Range<usize>| {

@@ -127,13 +127,11 @@ fn a_quantised_model_gives_nearly_its_exact_gradient() {
         network.gradient(&[sample(45), sample(300)], Some(&vectors), &signed).unwrap().gradient
     };
     let (expected, quantised) = (gradient(&exact, 1, None), exact.quantised(crate::llama::Quantisation::Q8_0));
-    for (threads, memory) in [(1, None), (3, None), (1, Some(0))] {
-        assert_close(
-            &gradient(&quantised, threads, memory),
-            &expected,
-            0.08,
-            &format!("{threads} threads, {memory:?}"),
-        );
+    // With memory to spare the weights are rounded again, and on some CPUs twice as coarsely.
+    let coarseness = 127.0 / crate::llama::graph::Int8Matrix::largest_weight();
+    for (threads, memory, coarseness) in [(1, None, coarseness), (3, None, coarseness), (1, Some(0), 1.0)] {
+        let what = format!("{threads} threads, {memory:?}");
+        assert_close(&gradient(&quantised, threads, memory), &expected, 0.08 * coarseness, &what);
     }
 }
 
