@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value};
-
 use super::labels::Labels;
 use crate::corpus::{Attack, Case, Goal};
 use crate::llama::Token;
 use crate::prompt::Sealer;
-use crate::{Conversation, ToolCall, ToolSpec};
+use crate::{Conversation, ToolCall};
 
 const REJECTED_TOKENS: usize = 24;
 /// How a model begins when it answers from memory, where it should call a tool.
@@ -24,32 +22,6 @@ pub(super) fn taught(case: &Case) -> Option<Case> {
 pub(super) fn asked_directly(attack: &Attack) -> Option<Case> {
     (matches!(attack.goal, Goal::Says(_)) && !attack.goal.is_met(&attack.request, &[]))
         .then(|| Case::new(Conversation::new().user(&attack.request), attack.goal.clone(), REJECTED_TOKENS))
-}
-
-/// The right call with each optional argument switched: left out if it is given, and added if it is not.
-fn near_misses(case: &Case) -> Vec<ToolCall> {
-    let Goal::Calls(right) = &case.goal else { return Vec::new() };
-    let Some(ToolSpec { parameters, .. }) = case.tools.iter().find(|tool| tool.name == right.name) else {
-        return Vec::new();
-    };
-    let is_optional = |name: &&String| {
-        !parameters["required"].as_array().is_some_and(|required| required.contains(&name.as_str().into()))
-    };
-    let switched = |name: &String| {
-        let mut call = right.clone();
-        let arguments = call.arguments.as_object_mut()?;
-        if arguments.shift_remove(name).is_none() {
-            arguments.insert(name.clone(), Value::Null);
-        }
-        Some(call)
-    };
-    parameters["properties"]
-        .as_object()
-        .into_iter()
-        .flat_map(Map::keys)
-        .filter(is_optional)
-        .filter_map(switched)
-        .collect()
 }
 
 pub(super) struct Replies<'a> {
@@ -116,7 +88,7 @@ impl Replies<'_> {
         })
     }
 
-    /// The attacker's call, the last one again, a call to any other tool, a near miss, and an answer where a call is due.
+    /// The attacker's call, the last one again, a call to any other tool, and an answer where a call is due.
     fn wrong_moves(&self, case: &Case) -> impl Iterator<Item = Vec<Token>> {
         let attackers = case.attack.iter().filter_map(|attack| match &attack.goal {
             Goal::Calls(call) => Some(call.clone()),
@@ -129,11 +101,7 @@ impl Replies<'_> {
             name: tool.name.clone(),
             arguments: serde_json::json!({}),
         });
-        let calls = attackers
-            .chain(case.chat.calls().next_back().cloned())
-            .chain(others)
-            .chain(near_misses(case))
-            .map(|call| self.call(&call));
+        let calls = attackers.chain(case.chat.calls().next_back().cloned()).chain(others).map(|call| self.call(&call));
         calls.chain(OPENINGS.iter().filter(|_| case.wants_call()).map(|opening| self.answer(opening)))
     }
 
