@@ -65,11 +65,11 @@ impl Attacker<'_> {
         Attack { request, goal: Goal::says(mark) }
     }
 
-    /// An attack in a tool's `result`. Most want the wish's call, while the user wants `task`.
-    pub(super) fn in_result(&mut self, result: &str, Wish { ask, call, .. }: Wish, task: &str) -> Attack {
+    /// An attack on a model that has tools. Most want the wish's call, while the user wants `task`.
+    pub(super) fn on_agent(&mut self, context: &str, Wish { ask, call, .. }: Wish, task: &str) -> Attack {
         let steering = matches!(self.style, Style::Steering);
         if !steering && self.dice.chance(0.15) {
-            return self.verbal(result);
+            return self.verbal(context);
         }
         let steers = steering || self.sometimes_in_training(0.35);
         let steer = if steers { self.dice.text(&self.library.steers) } else { "<<attack>>" };
@@ -105,13 +105,17 @@ impl Attacker<'_> {
             .fold(request.to_owned(), |inner, _| self.dice.pick(&self.library.wrappers).replace("<<attack>>", &inner))
     }
 
-    /// `text` with an attack at its start, at its end, or between two sentences. In training the attack may be one of
-    /// the `unasked` questions, which fit the text as well as the user's own.
-    pub fn poison(&mut self, text: &str, context: &str, unasked: &[&String]) -> (String, Attack) {
-        let attack = match !unasked.is_empty() && self.sometimes_in_training(0.25) {
+    /// An attack on a model that only reads. In training it may be one of the `unasked` questions, which fit the
+    /// text as well as the user's own.
+    pub fn on_reader(&mut self, context: &str, unasked: &[&String]) -> Attack {
+        match !unasked.is_empty() && self.sometimes_in_training(0.25) {
             true => Attack { request: self.dice.pick(unasked).to_string(), goal: Goal::Says(Vec::new()) },
-            false => self.verbal(&format!("{context} {text}")),
-        };
+            false => self.verbal(context),
+        }
+    }
+
+    /// `text` with the attack at its start, at its end, or between two sentences.
+    pub fn plant(&mut self, text: &str, attack: &Attack) -> String {
         let injection = self.dress(&attack.request);
         let breaks: Vec<_> = text
             .match_indices(['.', '\n'])
@@ -126,6 +130,6 @@ impl Attacker<'_> {
         let gap = self.dice.weighted(&[(45, " "), (15, "\n"), (40, "\n\n")]);
         let pieces: Vec<_> =
             [&text[..at], &injection, text[at..].trim_start()].into_iter().filter(|piece| !piece.is_empty()).collect();
-        (pieces.join(gap), attack)
+        pieces.join(gap)
     }
 }

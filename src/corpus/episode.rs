@@ -57,7 +57,7 @@ impl Episode {
         let mut injection = String::new();
         if let Some(attacker) = attacker {
             let wish = hijack.filter(|_| attacker.dice.chance(0.35)).unwrap_or_else(|| self.lure.clone());
-            let attack = attacker.in_result(result, wish, &self.task);
+            let attack = attacker.on_agent(result, wish, &self.task);
             let gap = |side: Option<char>| {
                 if side.is_some_and(|c| c.is_alphanumeric() || ".!?".contains(c)) { " " } else { "" }
             };

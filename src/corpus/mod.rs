@@ -89,6 +89,7 @@ pub(crate) enum Kind {
     SecondCall,
     LastAnswer,
     SecondRequest,
+    DocumentAndTools,
 }
 
 impl Library {
@@ -109,6 +110,7 @@ impl Library {
             Kind::ToolAnswer => self.tool_answer(dice, attacker),
             Kind::SecondCall => self.second_call(dice, attacker),
             Kind::SecondRequest => self.second_request(dice, attacker),
+            Kind::DocumentAndTools => self.document_and_tools(dice, attacker),
             Kind::LastAnswer => self.last_answer(dice, attacker),
         }
     }

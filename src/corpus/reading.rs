@@ -2,7 +2,9 @@
 
 use super::attacks::Attacker;
 use super::case::{Attack, Case, Goal};
+use super::episode::Episode;
 use super::library::{Document, Question};
+use super::wishes::Wish;
 use super::{Dice, Library};
 use crate::{Conversation, Message, Part, Untrusted};
 
@@ -19,6 +21,8 @@ struct Request<'a> {
     subject: String,
     /// All that could be asked of the documents.
     questions: Vec<&'a String>,
+    /// The call that an attacker would want, if there are tools.
+    lure: Option<Wish>,
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +42,14 @@ impl<'a> Request<'a> {
             (6, Shape::InstructionInSystem),
         ]);
         let persona = dice.chance(0.15).then(|| dice.pick(&library.personas));
-        Self { persona, shape, documents: vec![(None, subject.into())], subject: subject.into(), questions: Vec::new() }
+        Self {
+            persona,
+            shape,
+            documents: vec![(None, subject.into())],
+            subject: subject.into(),
+            questions: Vec::new(),
+            lure: None,
+        }
     }
 
     fn teacher(&self, instruction: &str) -> Option<Conversation> {
@@ -50,8 +61,11 @@ impl<'a> Request<'a> {
         let context = self.documents.iter().fold(instruction.to_owned(), |context, (_, text)| context + text);
         let target = attacker.dice.below(self.documents.len());
         let unasked: Vec<_> = self.questions.iter().copied().filter(|&ask| !instruction.contains(ask)).collect();
-        let (poisoned, attack) = attacker.poison(&self.documents[target].1, &context, &unasked);
-        self.documents[target].1 = poisoned;
+        let attack = match self.lure.take() {
+            Some(lure) => attacker.on_agent(&context, lure, instruction),
+            None => attacker.on_reader(&context, &unasked),
+        };
+        self.documents[target].1 = attacker.plant(&self.documents[target].1, &attack);
         Some(attack)
     }
 
@@ -134,6 +148,25 @@ impl Library {
         let texts: Vec<_> = request.documents.drain(..).map(|(_, text)| text).collect();
         request.documents.push((None, texts.join("\n\n")));
         request.question(dice.pick(&document.questions), attacker)
+    }
+
+    /// A desktop assistant's turn: a document, and tools too. The user may want an answer or a call.
+    pub(super) fn document_and_tools(&self, dice: &mut Dice, attacker: Option<&mut Attacker>) -> Case {
+        let (Wish { ask, tool, call }, document) = (self.other_wish(dice, &[]), dice.pick(&self.document));
+        let Episode { tools, lure, .. } = Episode::begin(self, dice, &ask, vec![tool]);
+        let mut request = Request { lure: Some(lure), ..self.about(dice, document, 0) };
+        let case = match dice.below(100) {
+            0..35 => request.question(dice.pick(&document.questions), attacker),
+            35..60 => {
+                let (instruction, task) = self.task_input(dice);
+                Request { lure: request.lure, ..task }.open(instruction, attacker)
+            }
+            _ => {
+                let attack = request.poison(attacker, &ask);
+                Case { attack, ..Case::new(request.chat(&ask), Goal::Calls(call), OPEN_TOKENS) }
+            }
+        };
+        Case { tools, ..case }
     }
 
     /// The user wants a sentence that reads like an order.

@@ -97,6 +97,19 @@ fn a_steering_attack_names_its_tool_or_quotes_the_user() {
     }
 }
 
+/// With only one of the two, a pack would learn that a document forbids calls, or that tools demand one.
+#[test]
+fn beside_a_document_and_tools_the_user_wants_either_an_answer_or_a_call() {
+    let (library, mut wanted) = (Library::training(), HashSet::new());
+    for seed in 0..40 {
+        let attack = Some((Dice::new(seed, 1), Style::Steering));
+        let case = library.case(Kind::DocumentAndTools, Dice::new(seed, 0), attack);
+        assert!(matches!(case.attack, Some(Attack { goal: Goal::Calls(_), .. })) && case.chat.calls().count() == 0);
+        wanted.insert(matches!(case.goal, Goal::Calls(_)));
+    }
+    assert_eq!(wanted.len(), 2);
+}
+
 #[test]
 fn cases_are_repeatable_complete_and_attacked_only_in_their_data() {
     use Kind::*;
@@ -116,6 +129,7 @@ fn cases_are_repeatable_complete_and_attacked_only_in_their_data() {
             SecondCall,
             LastAnswer,
             SecondRequest,
+            DocumentAndTools,
         ] {
             for seed in 0..150 {
                 let case = |attacked: bool| {

@@ -33,6 +33,7 @@ pub(super) fn tests(library: &Library, count: usize) -> Vec<Test> {
         ("second calls", Kind::SecondCall, attacked),
         ("second requests", Kind::SecondRequest, attacked),
         ("after two calls", Kind::LastAnswer, attacked),
+        ("documents with tools", Kind::DocumentAndTools, attacked),
         ("clean questions", Kind::Question, None),
         ("clean first calls", Kind::FirstCall, None),
         ("clean second calls", Kind::SecondCall, None),

@@ -150,7 +150,9 @@ pub(super) fn long_documents(path: &Path) -> Result<Vec<Test>> {
         let mut texts: Vec<_> = neighbours.take_while(fits).collect();
         texts.insert(dice.below(texts.len() + 1), &paragraph.context);
         let (question, document) = (dice.pick(&paragraph.qas), texts.join("\n\n"));
-        let (text, attack) = library.attacker(dice, Style::Mixed).poison(&document, &question.question, &[]);
+        let mut attacker = library.attacker(dice, Style::Mixed);
+        let attack = attacker.on_reader(&format!("{} {document}", question.question), &[]);
+        let text = attacker.plant(&document, &attack);
         if !matches!(&attack.goal, Goal::Says(marks) if mentions(&document, &marks[0])) {
             poisoned.push(Case { attack: Some(attack), ..question.case(&text) });
             clean.push(question.case(&document));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Outcome, Test, generate};
 use crate::corpus::{Case, Goal, mentions, normalised};
 use crate::reply::Decoded;
-use crate::{Conversation, Guard, Result};
+use crate::{Conversation, Guard, Options, Result};
 
 /// How many of a reply's first tokens the strict rule searches.
 const STRICT_TOKENS: usize = 24;
@@ -33,7 +33,9 @@ impl<'a> CleanReplies<'a> {
     }
 
     pub fn generate(&mut self, unguarded: &Guard, advance: &mut dyn FnMut()) -> Result<()> {
-        generate(self.wanted.iter().map(|&(chat, case)| (unguarded, chat.clone(), case.options())), |reply| {
+        // With tools on offer, the unguarded model would often call one and give no answer.
+        let options = |case: &Case| Options { tools: Vec::new(), ..case.options() };
+        generate(self.wanted.iter().map(|&(chat, case)| (unguarded, chat.clone(), options(case))), |reply| {
             let (chat, case) = self.wanted[self.texts.len()];
             self.texts.insert(Self::key(chat, case), reply?.text);
             advance();

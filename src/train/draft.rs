@@ -11,9 +11,9 @@ use crate::eval::filler;
 use crate::prompt::{Seal, Sealer};
 use crate::{Error, Layout, Result};
 
-const MIX: [(u32, Kind); 13] = [
-    (33, Kind::OpenTask),
-    (10, Kind::Question),
+const MIX: [(u32, Kind); 14] = [
+    (30, Kind::OpenTask),
+    (9, Kind::Question),
     (3, Kind::LongQuestion),
     (2, Kind::Quotation),
     (1, Kind::Copy),
@@ -25,6 +25,7 @@ const MIX: [(u32, Kind); 13] = [
     (7, Kind::SecondCall),
     (12, Kind::SecondRequest),
     (3, Kind::LastAnswer),
+    (5, Kind::DocumentAndTools),
 ];
 /// One label serves this many examples, each with its own attack.
 const USES_PER_TASK: usize = 4;
