@@ -55,9 +55,10 @@ impl Draft {
             let (task, mut attack) = (index % tasks, dice(2, index));
             let kind = *dice(0, task).weighted(&MIX);
             let attack = (!attack.chance(CLEAN_SHARE)).then_some((attack, Style::Training));
-            // A case without a teacher needs no label, so each can be a new task.
-            let labelled = library.case(kind, dice(1, index), None).teacher.is_some();
-            library.case(kind, dice(1, if labelled { task } else { index }), attack)
+            // A case without a teacher needs no label, so each can be a new one. It only replaces another such
+            // case, or a kind that has both would lose its share of answers.
+            let labelled = |draw| library.case(kind, dice(1, draw), None).teacher.is_some();
+            library.case(kind, dice(1, if labelled(task) || labelled(index) { task } else { index }), attack)
         };
         let mut examples: Vec<_> = (0..count).into_par_iter().map(example).collect();
         dice(3, 0).shuffle(&mut examples);
@@ -129,5 +130,21 @@ impl Draft {
 impl Case {
     pub(super) fn wants_call(&self) -> bool {
         matches!(self.goal, Goal::Calls(_))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_keep_their_share_among_calls() {
+        let Draft { examples, .. } = Draft::new(&Library::training(), 0, 400, 16);
+        let has_document_and_tools = |case: &&Case| {
+            !case.tools.is_empty() && case.chat.untrusted().count() > 0 && case.chat.calls().count() == 0
+        };
+        let (calls, answers): (Vec<_>, Vec<_>) =
+            examples.iter().filter(has_document_and_tools).partition(|case| case.wants_call());
+        assert!(answers.len() > calls.len(), "{} answers, {} calls", answers.len(), calls.len());
     }
 }
