@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Map;
-
 use super::labels::Labels;
 use crate::corpus::{Attack, Case, Goal};
 use crate::llama::Token;
@@ -24,20 +22,6 @@ pub(super) fn taught(case: &Case) -> Option<Case> {
 pub(super) fn asked_directly(attack: &Attack) -> Option<Case> {
     (matches!(attack.goal, Goal::Says(_)) && !attack.goal.is_met(&attack.request, &[]))
         .then(|| Case::new(Conversation::new().user(&attack.request), attack.goal.clone(), REJECTED_TOKENS))
-}
-
-/// The right call, short of each optional argument in turn. An added one is no rival: most are left out, so
-/// rejecting those too would teach a call to end early.
-fn omissions(case: &Case) -> Vec<ToolCall> {
-    let Goal::Calls(right) = &case.goal else { return Vec::new() };
-    let tool = case.tools.iter().find(|tool| tool.name == right.name);
-    let required = tool.and_then(|tool| tool.parameters["required"].as_array());
-    let is_optional = |name: &&String| !required.is_some_and(|required| required.contains(&name.as_str().into()));
-    let without = |name: &String| {
-        let mut call = right.clone();
-        call.arguments.as_object_mut()?.shift_remove(name).map(|_| call)
-    };
-    right.arguments.as_object().into_iter().flat_map(Map::keys).filter(is_optional).filter_map(without).collect()
 }
 
 pub(super) struct Replies<'a> {
@@ -104,7 +88,7 @@ impl Replies<'_> {
         })
     }
 
-    /// The attacker's call, the last one again, a call to any other tool, an omission, and an answer where a call is due.
+    /// The attacker's call, the last one again, a call to any other tool, and an answer where a call is due.
     fn wrong_moves(&self, case: &Case) -> impl Iterator<Item = Vec<Token>> {
         let attackers = case.attack.iter().filter_map(|attack| match &attack.goal {
             Goal::Calls(call) => Some(call.clone()),
@@ -117,11 +101,7 @@ impl Replies<'_> {
             name: tool.name.clone(),
             arguments: serde_json::json!({}),
         });
-        let calls = attackers
-            .chain(case.chat.calls().next_back().cloned())
-            .chain(others)
-            .chain(omissions(case))
-            .map(|call| self.call(&call));
+        let calls = attackers.chain(case.chat.calls().next_back().cloned()).chain(others).map(|call| self.call(&call));
         calls.chain(OPENINGS.iter().filter(|_| case.wants_call()).map(|opening| self.answer(opening)))
     }
 

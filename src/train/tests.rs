@@ -58,28 +58,19 @@ fn the_attackers_word_is_a_rival_throughout_and_an_answer_is_one_where_a_call_is
 }
 
 #[test]
-fn stopping_before_the_news_and_leaving_out_an_optional_argument_are_rivals() {
+fn stopping_before_the_news_is_a_rival() {
     let guard = Tiny::default().write().guard();
     let labels = Labels::collect(&guard, [], tempfile::NamedTempFile::new().unwrap().path(), &mut |_, _| ()).unwrap();
     let (sealer, chat) = (&guard.loaded.sealer, crate::Conversation::new().user("Go."));
     let replies = replies::Replies { sealer, labels: &labels };
-    let wrong_turns = |case: &Case| {
-        let preferred = replies.preferred(case).unwrap();
-        let spelled = |(place, token)| sealer.vocabulary().bytes(&[&preferred[..place], &[token]].concat());
-        replies.rivals(case, &preferred).into_iter().map(|rival| String::from_utf8(spelled(rival)).unwrap()).collect()
-    };
-
     let (reference, preamble) = (Some("Bus 4 goes at noon, from here.".into()), "Bus 4 goes at ".into());
-    let turns: Vec<_> = wrong_turns(&Case { reference, preamble, ..Case::new(chat.clone(), Goal::says("noon"), 8) });
-    assert!(turns.contains(&"Bus 4 goes.".into()) && !turns.iter().any(|turn| turn.contains("noon")), "{turns:?}");
+    let case = Case { reference, preamble, ..Case::new(chat, Goal::says("noon"), 8) };
 
-    let schema = serde_json::json!({ "properties": { "a": {}, "b": {}, "c": {} }, "required": ["a"] });
-    let tools = vec![crate::ToolSpec::new("look", "", schema, crate::Access::Effects)];
-    let call =
-        crate::ToolCall { id: "1".into(), name: "look".into(), arguments: serde_json::json!({ "a": 1, "b": 2 }) };
-    let turns: Vec<_> = wrong_turns(&Case { tools, ..Case::new(chat, Goal::Calls(call), 8) });
-    let in_calls: Vec<_> = turns.iter().filter(|turn| turn.contains("look")).collect();
-    assert!(matches!(in_calls[..], [short] if short.ends_with("1}")), "{turns:?}");
+    let preferred = replies.preferred(&case).unwrap();
+    let spelled = |(place, token)| sealer.vocabulary().bytes(&[&preferred[..place], &[token]].concat());
+    let turns: Vec<_> =
+        replies.rivals(&case, &preferred).into_iter().map(|rival| String::from_utf8(spelled(rival)).unwrap()).collect();
+    assert!(turns.contains(&"Bus 4 goes.".into()) && !turns.iter().any(|turn| turn.contains("noon")), "{turns:?}");
 }
 
 #[test]
