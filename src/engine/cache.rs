@@ -186,3 +186,45 @@ impl Cache {
         idle.min_by_key(|(_, sequence)| (!sequence.inputs.is_empty(), sequence.last_used)).map(|(index, _)| index)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::Tiny;
+    use crate::llama::{ContextSize, Entry, Model, Placement, Row, Token};
+
+    /// Computes what is not cached. Gives the sequence, how much was cached, and the last logits.
+    fn run(cache: &mut Cache, tokens: &[Token]) -> (usize, usize, Vec<f32>) {
+        let inputs: Vec<_> = tokens.iter().copied().map(Input::Token).collect();
+        let sequence = cache.claim(Key { inputs: &inputs, vectors: None });
+        let cached = cache.len(sequence);
+        let entry = |position| Entry { row: Row::Token(tokens[position]), sequence, position, wants_logits: true };
+        cache.context.process((cached..tokens.len()).map(entry)).unwrap();
+        cache.extend(sequence, inputs[cached..].iter().copied());
+        cache.release(sequence);
+        (sequence, cached, cache.context.logits(tokens.len() - cached - 1).to_vec())
+    }
+
+    #[test]
+    fn parking_ends_the_crowding_and_loses_nothing() {
+        let file = Tiny::default().write();
+        let model = Arc::new(Model::load(&file.gguf(), Placement::GpuLayers(0)).unwrap());
+        let size = ContextSize { cells: 1024, sequences: 3, batch: 512, threads: 1, exact: true };
+        let [mut parking, mut staying] = [(); 2].map(|()| Cache::new(Context::new(model.clone(), size).unwrap(), true));
+        let (long, short): (Vec<Token>, _) = ((0..400).map(|index| 40 + index % 53).collect(), [100, 101]);
+        for cache in [&mut parking, &mut staying] {
+            run(cache, &long[..399]);
+            let (alone, ..) = run(cache, &short);
+            assert!(cache.crowds(alone));
+        }
+
+        while parking.park_one() {}
+        assert_eq!(parking.sequences.iter().filter(|sequence| sequence.parked.is_some()).count(), 2);
+        let (alone, ..) = run(&mut parking, &short);
+        assert!(!parking.crowds(alone));
+
+        let ((_, cached, logits), (.., expected)) = (run(&mut parking, &long), run(&mut staying, &long));
+        assert_eq!(cached, 399);
+        assert!(logits.iter().zip(expected).all(|(logit, expected)| (logit - expected).abs() < 1e-4));
+    }
+}

@@ -85,3 +85,28 @@ fn model_error(error: Error) -> LanguageModelError {
         _ => LanguageModelError::permanent(error),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ltbd::testing::Script;
+    use ltbd::{Conversation, Message};
+    use swiftide_core::chat_completion::ChatMessage;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn reasoning_goes_out_and_comes_back_with_its_reply() {
+        let guard = ltbd_conformance::guard(&Script::new().answer("In May.")).await;
+        // The test model does not reason.
+        let mut reply = guard.chat(&Conversation::new().user("When?")).await.unwrap();
+        reply.reasoning = "Hmm.".into();
+        let response = finished(ChatCompletionResponse::default(), reply).unwrap();
+        let thoughts = response.reasoning.into_iter().flatten().map(ChatMessage::Reasoning);
+        let answer = ChatMessage::Assistant(response.message, None);
+        let history: Vec<_> = thoughts.chain([answer.clone(), answer]).collect();
+        let (chat, _) = translate(&guard.into(), &history.into()).unwrap();
+        let said =
+            |reasoning: &str| Message::Assistant { text: "In May.".into(), reasoning: reasoning.into(), calls: vec![] };
+        assert_eq!(chat, Conversation::new().with(said("Hmm.")).with(said("")));
+    }
+}

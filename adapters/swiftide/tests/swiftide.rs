@@ -123,3 +123,14 @@ async fn a_prompt_that_is_too_long_is_swiftides_context_error() {
         assert!(matches!(error, LanguageModelError::ContextLengthExceeded(_)), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_repeated_prompt_is_reported_as_cached() {
+    let model = Model::new(guard(&Script::new().answer("In May.").answer("In May.")).await);
+    let request = vec![ChatMessage::new_user("Is this very question asked twice?")].into();
+    model.complete(&request).await.unwrap();
+    let usage = model.complete(&request).await.unwrap().usage.unwrap();
+    let cached = usage.details.and_then(|details| details.input_tokens_details?.cached_tokens);
+    // Other tests share the cache, so only the template's opening is sure to be left.
+    assert!(cached.is_some_and(|cached| (1..usage.prompt_tokens).contains(&cached)), "{cached:?}");
+}
