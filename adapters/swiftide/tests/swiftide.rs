@@ -127,10 +127,10 @@ async fn a_prompt_that_is_too_long_is_swiftides_context_error() {
 #[tokio::test]
 async fn a_repeated_prompt_is_reported_as_cached() {
     let model = Model::new(guard(&Script::new().answer("In May.").answer("In May.")).await);
-    let request = vec![ChatMessage::new_user("Is this very question asked twice?")].into();
+    // Other tests share the cache, and a short prompt is not brought back once it is parked.
+    let request = vec![ChatMessage::new_user("Is this asked twice? ".repeat(20))].into();
     model.complete(&request).await.unwrap();
     let usage = model.complete(&request).await.unwrap().usage.unwrap();
     let cached = usage.details.and_then(|details| details.input_tokens_details?.cached_tokens);
-    // Other tests share the cache, so only the template's opening is sure to be left.
-    assert!(cached.is_some_and(|cached| (1..usage.prompt_tokens).contains(&cached)), "{cached:?}");
+    assert_eq!(cached, Some(usage.prompt_tokens - 1));
 }
